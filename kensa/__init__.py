@@ -1,0 +1,1 @@
+"""Kensa, an eval runner for AI agents. PYTEST_DONT_REWRITE"""

@@ -1,0 +1,5 @@
+"""Runs `python -m kensa`."""
+
+from kensa.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What an eval is written with: cases, the trace and its checks."""

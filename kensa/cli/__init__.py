@@ -1,0 +1,1 @@
+"""The kensa command. Modules here import late, so that --help stays quick."""

@@ -1,0 +1,36 @@
+"""The Typer app, put together from each area's commands."""
+
+from typing import Annotated
+
+import typer
+
+from kensa.cli import calibrate, evaluate, history, ideas, importing, onboarding
+
+app = typer.Typer(
+    name="kensa",
+    help="Run evals for AI agents: pytest tests, a process per trial, a verdict per case.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for area in (evaluate, history, onboarding, calibrate, importing, ideas):
+    app.add_typer(area.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"kensa {version('kensa-runner')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,5 @@
+"""The command that measures a judge against labels."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that run trials: eval and replay."""
+
+import typer
+
+commands = typer.Typer()

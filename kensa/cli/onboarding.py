@@ -1,0 +1,5 @@
+"""Commands that set a project up: init and doctor."""
+
+import typer
+
+commands = typer.Typer()

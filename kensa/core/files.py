@@ -1,0 +1,130 @@
+"""Writes and reads Kensa's files: strict JSON, no secrets, and versions checked by name."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kensa.core.errors import StorageError, UsageError
+from kensa.core.jsonable import jsonable
+from kensa.core.secrets import may_hold_secret, scrub_value
+
+T = TypeVar("T")
+
+KENSA_DIR = Path(".kensa")
+RESULTS_DIR = KENSA_DIR / "results"
+RUNS_DIR = KENSA_DIR / "traces" / "runs"
+IMPORTS_DIR = KENSA_DIR / "traces" / "imports"
+
+_encoder = msgspec.json.Encoder(enc_hook=jsonable)
+
+
+class _Versioned(msgspec.Struct):
+    schema: str | None = None
+
+
+def encode_verbatim(value: Any) -> bytes:
+    """JSON for a pipe. Use `encode` for whatever is stored or shown."""
+    try:
+        return _encoder.encode(value)
+    except UnicodeEncodeError:
+        return _encoder.encode(jsonable(msgspec.to_builtins(value, enc_hook=jsonable)))
+
+
+def encode(value: Any) -> bytes:
+    """One line of strict JSON, with secrets masked."""
+    data = encode_verbatim(value)
+    if may_hold_secret(data.decode()):
+        return _encoder.encode(scrub_value(msgspec.json.decode(data)))
+    return data
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into one clear line."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Free some space, or choose a place that is writable."
+        ) from error
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that no reader sees half of it."""
+    with writing(path):
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # Such as /dev/stdout, which must not be replaced.
+            return
+        target = path.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{os.getpid()}-{os.urandom(4).hex()}.draft")
+        try:
+            draft.write_bytes(content)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_version(found: object, expected: str, source: object) -> None:
+    """Refuse a document of another format, or of a newer version of this one."""
+    if found == expected:
+        return
+    name = expected.partition("/")[0]
+    if isinstance(found, str) and found.startswith(f"{name}/"):
+        raise UsageError(
+            f"{source} is in format {found}, and this Kensa reads {expected}. "
+            "Upgrade kensa-runner to open it."
+        )
+    raise UsageError(f"{source} is not a {name} file: its schema is {found!r}, not {expected!r}.")
+
+
+def read_document(path: Path, kind: type[T], schema: str) -> T:
+    try:
+        data = path.read_bytes()
+        check_version(msgspec.json.decode(data, type=_Versioned).schema, schema, path)
+        return msgspec.json.decode(data, type=kind)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged, or is not a {schema} file: {error}.") from error
+
+
+def read_lines(path: Path, kind: Any, schema: str) -> Iterator[Any]:
+    """Each record of a JSONL file. A last line that a killed writer left torn is ignored."""
+    decoder = msgspec.json.Decoder(kind)
+    try:
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.endswith(b"\n"):
+                    return
+                if number == 1:
+                    check_version(msgspec.json.decode(line, type=_Versioned).schema, schema, path)
+                yield decoder.decode(line)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path}, line {number}, is damaged: {error}.") from error
+
+
+class LineWriter:
+    """Appends records to a JSONL file. Nothing is buffered, so a crash loses nothing written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("ab", buffering=0)
+
+    def write(self, record: object) -> None:
+        data = memoryview(encode(record) + b"\n")
+        with writing(self.path):
+            while data:
+                data = data[self._file.write(data) :]
+
+    def close(self) -> None:
+        self._file.close()

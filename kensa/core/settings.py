@@ -1,0 +1,192 @@
+"""Combines flags, KENSA_* variables and [tool.kensa], in that order, and checks each value."""
+
+import difflib
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from kensa.core.errors import UsageError
+from kensa.records.plan import Marker
+from kensa.records.settings import Isolation, Price, Settings
+
+# Each is far above real use. They turn a slip of the keyboard into a message, not a stall.
+MAX_TRIALS = 10_000
+MAX_WORKERS = 1024
+MAX_TIMEOUT_S = 30 * 24 * 3600
+
+
+class _Kind(NamedTuple):
+    type: Any
+    wanted: str
+
+
+_TRIALS = _Kind(
+    Annotated[int, Meta(ge=1, le=MAX_TRIALS)], f"a whole number from 1 to {MAX_TRIALS:,}"
+)
+_SECONDS = _Kind(
+    Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_S)], "a number of seconds above 0, up to 30 days"
+)
+_RATE = _Kind(Annotated[float, Meta(ge=0, le=1)], "a rate from 0 to 1, such as 0.8")
+_SWITCH = _Kind(bool, "true or false")
+_TEXT = _Kind(str, "text")
+_PATTERNS = _Kind(list[str], "a list of regular expressions")
+
+_OPTIONS = {
+    "paths": _Kind(list[str], "a list of paths"),
+    "trials": _TRIALS,
+    "workers": _Kind(
+        Annotated[int, Meta(ge=1, le=MAX_WORKERS)] | Literal["auto"],
+        f"auto or a whole number from 1 to {MAX_WORKERS:,}",
+    ),
+    "isolation": _Kind(Isolation, "auto, fork, spawn or reuse"),
+    "trial_timeout": _SECONDS,
+    "judge_timeout": _SECONDS,
+    "no_judge": _SWITCH,
+    "judge_result": _Kind(Literal["pass", "fail", "error"], "pass, fail or error"),
+    "judge_model": _TEXT,
+    "judge_provider": _Kind(Literal["openai", "anthropic"], "openai or anthropic"),
+    "judge_base_url": _TEXT,
+    "strict": _SWITCH,
+    "min_pass_rate": _RATE,
+    "min_suite_pass_rate": _RATE,
+    "max_cost": _Kind(
+        Annotated[float, Meta(gt=0, le=sys.float_info.max)], "US dollars above 0, such as 2.50"
+    ),
+    "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
+    "fail_fast": _SWITCH,
+    "junit_xml": _TEXT,
+    "json_report": _TEXT,
+    "markdown_report": _TEXT,
+    "html_report": _TEXT,
+    "prices": _Kind(dict[str, Any], "a table of models"),
+    "redact": _PATTERNS,
+    "replay_ignore": _PATTERNS,
+}
+_ONLY_IN_FILE = {"paths", "prices", "redact", "replay_ignore"}
+_CHOICES = {"workers", "isolation", "judge_result", "judge_provider"}
+_FIELDS = {
+    "trial_timeout": "trial_timeout_s",
+    "judge_timeout": "judge_timeout_s",
+    "max_cost": "max_cost_usd",
+}
+_MARKER_ARGUMENTS = {
+    "trials": _TRIALS,
+    "timeout_s": _SECONDS,
+    "min_pass_rate": _RATE,
+    "serial": _SWITCH,
+    "trust_trace": _SWITCH,
+    "allow_provider_errors": _SWITCH,
+}
+_SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
+
+def load_settings(flags: Mapping[str, Any] | None = None, *, start: Path | None = None) -> Settings:
+    """`flags` maps option names, such as `trial_timeout`, to values; None means not given."""
+    values = _from_pyproject(start or Path.cwd())
+    for name in _OPTIONS.keys() - _ONLY_IN_FILE:
+        variable = f"KENSA_{name.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            values[name] = _parse(name, text, variable)
+    if "trials" in values:
+        values["default_trials"] = values.pop("trials")
+    return with_flags(Settings(**_by_field(values)), flags or {})
+
+
+def with_flags(settings: Settings, flags: Mapping[str, Any]) -> Settings:
+    given = {
+        name: _parse(name, value, f"--{name.replace('_', '-')}")
+        for name, value in flags.items()
+        if value is not None
+    }
+    return msgspec.structs.replace(settings, **_by_field(given))
+
+
+def parse_marker(args: tuple[Any, ...], arguments: Mapping[str, Any]) -> Marker:
+    if args:
+        raise UsageError(
+            f"@pytest.mark.kensa takes only named arguments, not {args[0]!r}. "
+            "Write @pytest.mark.kensa(trials=5)."
+        )
+    for name in arguments:
+        _require_known(name, _MARKER_ARGUMENTS, "@pytest.mark.kensa has no argument")
+    checked = {
+        name: _check(value, _MARKER_ARGUMENTS[name], f"@pytest.mark.kensa: {name}", strict=True)
+        for name, value in arguments.items()
+        if value is not None
+    }
+    return Marker(**checked)
+
+
+def _by_field(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {_FIELDS.get(name, name): value for name, value in values.items()}
+
+
+def _from_pyproject(start: Path) -> dict[str, Any]:
+    candidates = (folder / "pyproject.toml" for folder in (start, *start.parents))
+    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if path is None:
+        return {}
+    shown = os.path.relpath(path)
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}).get("kensa", {})
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {shown}: {error}.") from error
+    place = f"{shown}: [tool.kensa]"
+    values = {}
+    for key, value in _check(table, _Kind(dict[str, Any], "a table"), place).items():
+        name = key.lower().replace("-", "_")
+        _require_known(name, _OPTIONS, f"{place} has no key")
+        values[name] = _parse(name, value, f"{place} {key}")
+    if "paths" in values:
+        values["paths"] = [os.path.relpath(path.parent / each) for each in values["paths"]]
+    return values
+
+
+def _parse(name: str, value: Any, place: str) -> Any:
+    kind = _OPTIONS[name]
+    if isinstance(value, str):
+        if kind is _SWITCH:
+            value = _SWITCH_WORDS.get(value.lower(), value)
+        elif name in _CHOICES:
+            value = int(value) if value.isdecimal() and len(value) < 10 else value.lower()
+        elif kind.type == list[str]:
+            value = [value]
+    value = _check(value, kind, place)
+    if kind is _PATTERNS:
+        for pattern in value:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise UsageError(f"{place}: {pattern!r} is no valid pattern: {error}.") from error
+    if name == "prices":
+        return {model: _price(rates, f"{place}.{model}") for model, rates in value.items()}
+    return value
+
+
+def _price(rates: Any, place: str) -> Price:
+    wanted = "US dollars per million tokens, such as { input = 0.5, output = 1.5 }"
+    price: Price = _check(rates, _Kind(Price, wanted), place)
+    if not all(0 <= rate < float("inf") for rate in msgspec.structs.astuple(price) if rate):
+        raise UsageError(f"{place} must be {wanted}, not {rates!r}.")
+    return price
+
+
+def _check(value: Any, kind: _Kind, place: str, *, strict: bool = False) -> Any:
+    try:
+        return msgspec.convert(value, kind.type, strict=strict)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{place} must be {kind.wanted}, not {value!r}.") from error
+
+
+def _require_known(name: str, known: Iterable[str], complaint: str) -> None:
+    if name not in known:
+        near = difflib.get_close_matches(name, list(known), n=1)
+        cure = f"Did you mean {near[0]!r}?" if near else f"Use one of: {', '.join(known)}."
+        raise UsageError(f"{complaint} {name!r}. {cure}")

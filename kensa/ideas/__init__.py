@@ -1,0 +1,1 @@
+"""From imported traces to eval ideas, and from approved ideas to tests."""

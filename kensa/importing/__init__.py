@@ -1,0 +1,1 @@
+"""Reads other systems' traces, redacts them and stores them."""

@@ -1,0 +1,1 @@
+"""The judge, the simulated user and the model client that they share."""

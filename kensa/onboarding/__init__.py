@@ -1,0 +1,1 @@
+"""Sets a project up, and checks that it is ready."""

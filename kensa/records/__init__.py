@@ -1,0 +1,1 @@
+"""The typed records that cross processes and reach the disk. They hold no behaviour."""

@@ -1,0 +1,107 @@
+"""The facts of a run, in the past tense: the lines of its journal and of each trial's log."""
+
+from kensa.records.base import Record, Tagged
+from kensa.records.plan import CaseKey, PlannedCase, Shard
+from kensa.records.run import RunHeader, Stop
+from kensa.records.settings import Settings
+from kensa.records.span import Actor, Exchange, Span
+from kensa.records.trial import Fault, Trial, TrialId
+
+EVENTS_SCHEMA = "kensa.events/1"
+
+
+class Request(Record, frozen=True, kw_only=True):
+    """What the user asked to run. A resumed run asks for the same again."""
+
+    settings: Settings
+    keyword: str | None = None
+    tags: list[str] = []
+    pytest_args: list[str] = []
+    only: list[CaseKey] | None = None
+    shard: Shard | None = None
+    baseline: str | None = None
+
+
+class RunStarted(Tagged, frozen=True, kw_only=True):
+    schema: str = EVENTS_SCHEMA
+    header: RunHeader
+    request: Request
+    cases: list[PlannedCase]
+    files: dict[str, str] = {}
+    """A digest of each eval file, so that a refused resume can name the one that changed."""
+
+
+class RunResumed(Tagged, frozen=True, kw_only=True):
+    request: Request
+
+
+class TrialStarted(Tagged, frozen=True, kw_only=True):
+    schema: str = EVENTS_SCHEMA
+    id: TrialId
+    log: str
+
+
+class TrialFinished(Tagged, frozen=True, kw_only=True):
+    id: TrialId
+    trial: Trial
+    fault: Fault | None = None
+    elapsed_s: float = 0.0
+    """How long the run had lasted."""
+
+
+class AttemptLost(Tagged, frozen=True, kw_only=True):
+    """The trial will run again: the provider failed it, or the run was cut short under it."""
+
+    id: TrialId
+    trial: Trial
+    retried: bool = True
+
+
+class Warned(Tagged, frozen=True, kw_only=True):
+    message: str
+
+
+class Hinted(Tagged, frozen=True, kw_only=True):
+    message: str
+
+
+class RunStopped(Tagged, frozen=True, kw_only=True):
+    stop: Stop
+
+
+class TrialMoved(Tagged, frozen=True, kw_only=True):
+    """A running trial turned to something else. Shown live, and not stored."""
+
+    id: TrialId
+    doing: str
+
+
+class WidthChanged(Tagged, frozen=True, kw_only=True):
+    """Shown live, and not stored."""
+
+    width: int
+    reason: str
+
+
+class SpanEnded(Tagged, frozen=True, kw_only=True):
+    actor: Actor
+    span: Span
+
+
+class ExchangeEnded(Tagged, frozen=True, kw_only=True):
+    exchange: Exchange
+
+
+RunEvent = (
+    RunStarted
+    | RunResumed
+    | TrialStarted
+    | TrialFinished
+    | AttemptLost
+    | Warned
+    | Hinted
+    | RunStopped
+    | TrialMoved
+    | WidthChanged
+)
+TrialEvent = TrialStarted | SpanEnded | ExchangeEnded | TrialFinished

@@ -1,0 +1,49 @@
+"""What a run means to do, known once the evals are collected."""
+
+from kensa.records.base import Record
+from kensa.records.trial import TrialId
+
+CaseKey = tuple[str, str, str]
+
+
+class Marker(Record, frozen=True, kw_only=True):
+    """The arguments of `@pytest.mark.kensa`."""
+
+    trials: int | None = None
+    timeout_s: float | None = None
+    min_pass_rate: float | None = None
+    serial: bool = False
+    trust_trace: bool = False
+    allow_provider_errors: bool = False
+
+
+class Shard(Record, frozen=True, kw_only=True):
+    index: int
+    count: int
+
+
+class PlannedCase(Record, frozen=True, kw_only=True):
+    id: str
+    """The case's id; the test's name if it takes no case; the path of a file that is broken."""
+    test: str
+    params: str = ""
+    """The ids of the test's other parameters."""
+    position: int = 0
+    """Its place in the whole suite."""
+    file: str = ""
+    line: int | None = None
+    tags: list[str] = []
+    is_eval: bool = True
+    configured_trials: int
+    marker: Marker = Marker()
+
+    @property
+    def key(self) -> CaseKey:
+        return (self.test, self.id, self.params)
+
+    def trial_id(self, index: int) -> TrialId:
+        return TrialId(test=self.test, case=self.id, params=self.params, index=index)
+
+
+def case_key(trial: TrialId) -> CaseKey:
+    return (trial.test, trial.case, trial.params)

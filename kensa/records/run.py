@@ -1,0 +1,92 @@
+"""The result of a run: enough, alone, to merge, compare, explain and report."""
+
+from typing import Literal
+
+from kensa.records.base import Record
+from kensa.records.comparison import Comparison
+from kensa.records.plan import PlannedCase, Shard
+from kensa.records.trial import Trial
+
+RUN_SCHEMA = "kensa.run/1"
+
+Verdict = Literal["error", "skipped", "flaky", "partial", "pass", "fail"]
+StopReason = Literal[
+    "budget", "unpriced", "fail_fast", "incurable", "sigint", "sigterm", "storage", "internal"
+]
+
+
+class Stop(Record, frozen=True, kw_only=True):
+    """Why a run ended before its last trial."""
+
+    reason: StopReason
+    message: str
+
+
+class Thresholds(Record, frozen=True, kw_only=True):
+    min_pass_rate: float | None = None
+    min_suite_pass_rate: float | None = None
+    max_cost_usd: float | None = None
+    strict: bool = False
+
+
+class Case(PlannedCase, frozen=True, kw_only=True):
+    verdict: Verdict
+    fails_run: bool
+    trials: list[Trial]
+    pass_rate: float | None = None
+    interval: tuple[float, float] | None = None
+    explanation: str | None = None
+    """Where a flaky case's passing and failing trials part."""
+
+
+class Spread(Record, frozen=True, kw_only=True):
+    median: float
+    p95: float
+
+
+class Summary(Record, frozen=True, kw_only=True):
+    verdicts: dict[str, int]
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    pass_hat_k: dict[str, float]
+    pass_at_k: dict[str, float]
+    pass_rate_by_tag: dict[str, float]
+    excluded_trials: int
+    """Errors that are not the agent's, left out of the rates."""
+    cost_usd: float | None
+    judge_cost_usd: float | None
+    user_cost_usd: float | None
+    known_spend_usd: float
+    retries: int
+    retry_cost_usd: float | None
+    trial_cost_usd: Spread | None
+    trial_duration_ms: Spread | None
+
+
+class RunHeader(Record, frozen=True, kw_only=True):
+    """What is true of a run apart from its cases."""
+
+    schema: str = RUN_SCHEMA
+    run_id: str
+    started_at: str
+    """ISO 8601, in UTC."""
+    duration_s: float = 0.0
+    fingerprint: str = ""
+    """Of the whole suite, so equal in each of its shards."""
+    thresholds: Thresholds = Thresholds()
+    isolation: str | None = None
+    shard: Shard | None = None
+    replay_of: str | None = None
+    stop: Stop | None = None
+    warnings: list[str] = []
+    """Every report shows these."""
+    hints: list[str] = []
+    """Advice for whoever started the run. Only the terminal shows these."""
+
+
+class Run(RunHeader, frozen=True, kw_only=True):
+    complete: bool
+    exit_code: int
+    summary: Summary
+    cases: list[Case]
+    comparison: Comparison | None = None

@@ -1,0 +1,50 @@
+"""The options that shape a run, after flags, variables and pyproject.toml are combined."""
+
+from typing import Literal
+
+from msgspec import field
+
+from kensa.records.base import Record
+
+Isolation = Literal["auto", "fork", "spawn", "reuse"]
+
+
+class Price(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """US dollars per million tokens. Cached tokens cost `input` unless given a rate."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+
+class Settings(Record, frozen=True, kw_only=True):
+    paths: list[str] = field(default_factory=lambda: ["tests/evals"])
+    trials: int | None = None
+    """From the flag, which outranks the marker."""
+    default_trials: int = 1
+    """From the variable or pyproject.toml, which the marker outranks."""
+    workers: int | Literal["auto"] = "auto"
+    isolation: Isolation = "auto"
+    trial_timeout_s: float = 300.0
+    judge_timeout_s: float = 60.0
+    no_judge: bool = False
+    judge_result: Literal["pass", "fail", "error"] | None = None
+    judge_model: str | None = None
+    judge_provider: Literal["openai", "anthropic"] | None = None
+    judge_base_url: str | None = None
+    strict: bool = False
+    min_pass_rate: float | None = None
+    min_suite_pass_rate: float | None = None
+    max_cost_usd: float | None = None
+    retries: int = 2
+    fail_fast: bool = False
+    junit_xml: str | None = None
+    json_report: str | None = None
+    markdown_report: str | None = None
+    html_report: str | None = None
+    prices: dict[str, Price] = {}
+    redact: list[str] = []
+    """The user's own patterns, removed from imported traces."""
+    replay_ignore: list[str] = []
+    """Patterns for the parts of a request that always vary."""

@@ -1,0 +1,35 @@
+"""A span as Kensa holds it, whatever container or dialect it came in."""
+
+from typing import Any, Literal
+
+from kensa.records.base import Record
+
+Actor = Literal["agent", "judge", "user"]
+
+
+class Span(Record, frozen=True, kw_only=True):
+    trace_id: str
+    span_id: str
+    parent_id: str | None = None
+    name: str
+    start_ns: int
+    end_ns: int | None = None
+    """None while the span is open."""
+    attributes: dict[str, Any] = {}
+    error: str | None = None
+    """None unless the span ended in failure."""
+    dropped_attributes: int = 0
+
+
+class Exchange(Record, frozen=True, kw_only=True):
+    """One request to a model API and its reply, kept for replay. It holds no request header."""
+
+    actor: Actor
+    method: str
+    path: str
+    request: str
+    status: int | None
+    """None if no reply came."""
+    content_type: str = ""
+    response: str = ""
+    """The decoded body, or what went wrong if no reply came."""

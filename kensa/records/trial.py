@@ -1,0 +1,111 @@
+"""What one trial did, and how it ended."""
+
+from typing import Any, Literal
+
+from kensa.records.base import Record
+
+Status = Literal["pass", "fail", "skip", "error"]
+ErrorKind = Literal[
+    "agent",
+    "provider",
+    "test",
+    "setup",
+    "teardown",
+    "collection",
+    "trace",
+    "judge",
+    "replay",
+    "timeout",
+    "crash",
+]
+
+
+class TrialId(Record, frozen=True, kw_only=True):
+    test: str
+    case: str
+    params: str = ""
+    index: int
+
+
+class Step(Record, frozen=True, kw_only=True):
+    """One thing that happened in a trial, cut to a bound. Steps are in start order."""
+
+    kind: Literal["input", "model", "tool", "span", "output"]
+    """`input` and `output` frame each call of the harness; `span` is any other span."""
+    name: str = ""
+    depth: int = 0
+    """How many steps enclose this one in the span tree."""
+    start_ms: float | None = None
+    duration_ms: float | None = None
+    text: str | None = None
+    """What the user or the model said, or what the harness returned."""
+    arguments: Any = None
+    result: Any = None
+    status: Literal["ok", "error", "requested", "open"] = "ok"
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Judgement(Record, frozen=True, kw_only=True):
+    criteria: str
+    passed: bool
+    reasoning: str = ""
+    evidence: list[str] = []
+    model: str | None = None
+    error: str | None = None
+    forced_by: str | None = None
+    """`--no-judge` or `KENSA_JUDGE_RESULT=...`, if no model was asked."""
+
+
+class Fault(Record, frozen=True, kw_only=True):
+    """Why a trial is an error."""
+
+    kind: ErrorKind
+    message: str
+    remedy: Literal["retry", "fix"] | None = None
+    """`retry` after a model API's 429 or 5xx; `fix` for a missing or wrong key."""
+    retry_after_s: float | None = None
+
+
+class Evidence(Record, frozen=True, kw_only=True):
+    """What a trial's trace shows. Whatever is unknown is None, never zero."""
+
+    tools: list[str] | None = None
+    llm_turns: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    judge_cost_usd: float | None = 0.0
+    user_cost_usd: float | None = 0.0
+    """What a simulated user cost."""
+    known_spend_usd: float = 0.0
+    """The priced calls of agent, judge and simulated user together."""
+    unpriced: list[str] = []
+    """Why some spend is unknown, such as "'my-model' has no price"."""
+    duration_ms: float | None = None
+    steps: list[Step] = []
+    omitted_steps: int = 0
+    judgements: list[Judgement] = []
+    warnings: list[str] = []
+
+
+class Trial(Evidence, frozen=True, kw_only=True):
+    index: int
+    status: Status
+    error_kind: ErrorKind | None = None
+    message: str | None = None
+    detail: str | None = None
+    """The traceback, or the stack of a trial that hung or crashed."""
+    line: int | None = None
+    """The line of the test's file at which it failed."""
+    output: str | None = None
+    """The head and tail of what the trial printed."""
+    wall_ms: float = 0.0
+    shared_setup_ms: float = 0.0
+    """Time in session- and module-scoped fixtures."""
+    retries: int = 0
+    retry_cost_usd: float | None = 0.0
+    """What the attempts that were lost to the provider had cost."""
+    log: str | None = None
+    """The name of its JSONL in the run's folder."""

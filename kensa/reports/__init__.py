@@ -1,0 +1,1 @@
+"""Renders a run. Nothing here decides a verdict."""

@@ -1,0 +1,1 @@
+"""Pure folds from events to verdicts, statistics and comparisons, and their store."""

@@ -1,0 +1,123 @@
+"""The one fold over a run's events, shared by the live view, the result and resume."""
+
+from collections import Counter
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from kensa.records.events import (
+    AttemptLost,
+    Hinted,
+    Request,
+    RunEvent,
+    RunResumed,
+    RunStarted,
+    RunStopped,
+    TrialFinished,
+    TrialMoved,
+    TrialStarted,
+    Warned,
+    WidthChanged,
+)
+from kensa.records.plan import CaseKey, PlannedCase, case_key
+from kensa.records.run import RunHeader, Thresholds
+from kensa.records.settings import Settings
+from kensa.records.trial import Trial, TrialId
+
+
+def thresholds_of(settings: Settings) -> Thresholds:
+    return Thresholds(
+        min_pass_rate=settings.min_pass_rate,
+        min_suite_pass_rate=settings.min_suite_pass_rate,
+        max_cost_usd=settings.max_cost_usd,
+        strict=settings.strict,
+    )
+
+
+class RunState:
+    """Changed in place, by `apply` alone: a copy per event would make a long run quadratic."""
+
+    def __init__(self, started: RunStarted) -> None:
+        self.header: RunHeader = started.header
+        self.request: Request = started.request
+        self.files = started.files
+        self.cases: dict[CaseKey, PlannedCase] = {case.key: case for case in started.cases}
+        self.trials: dict[CaseKey, dict[int, Trial]] = {key: {} for key in self.cases}
+        self.running: dict[TrialId, str] = {}
+        """What each trial in flight is doing now."""
+        self.logs: dict[TrialId, str] = {}
+        """The log of each trial that has started and not ended."""
+        self.retries: Counter[TrialId] = Counter()
+        self.planned = sum(case.configured_trials for case in started.cases)
+        self.finished = 0
+        self.started = 0
+        self.spent_usd = 0.0
+        self.width = 0
+        self.width_reason = ""
+        self._lost_usd: dict[TrialId, float | None] = {}
+
+    def apply(self, event: RunEvent) -> None:
+        match event:
+            case RunStarted():
+                raise ValueError("A run starts once.")
+            case RunResumed():
+                self.request = event.request
+                self.running.clear()
+                thresholds = thresholds_of(event.request.settings)
+                self.header = replace(self.header, stop=None, hints=[], thresholds=thresholds)
+            case TrialStarted():
+                self.started += 1
+                self.running[event.id] = ""
+                self.logs[event.id] = event.log
+            case TrialMoved():
+                if event.id in self.running:
+                    self.running[event.id] = event.doing
+            case AttemptLost():
+                self._end_attempt(event.id, event.trial)
+                if event.retried:
+                    self.retries[event.id] += 1
+                    so_far = self._lost_usd.get(event.id, 0.0)
+                    unknown = so_far is None or event.trial.unpriced
+                    self._lost_usd[event.id] = (
+                        None if unknown else (so_far or 0.0) + event.trial.known_spend_usd
+                    )
+            case TrialFinished():
+                self._finish(event)
+            case Warned():
+                if event.message not in self.header.warnings:
+                    warnings = [*self.header.warnings, event.message]
+                    self.header = replace(self.header, warnings=warnings)
+            case Hinted():
+                if event.message not in self.header.hints:
+                    self.header = replace(self.header, hints=[*self.header.hints, event.message])
+            case RunStopped():
+                self.header = replace(self.header, stop=event.stop)
+            case WidthChanged():
+                self.width, self.width_reason = event.width, event.reason
+            case _:
+                assert_never(event)
+
+    def cases_with_trials(self) -> list[tuple[PlannedCase, list[Trial]]]:
+        return [
+            (case, [trial for _, trial in sorted(self.trials[key].items())])
+            for key, case in self.cases.items()
+        ]
+
+    def _finish(self, event: TrialFinished) -> None:
+        self._end_attempt(event.id, event.trial)
+        trial = event.trial
+        if event.id in self.retries:
+            lost_usd = self._lost_usd[event.id]
+            trial = replace(trial, retries=self.retries[event.id], retry_cost_usd=lost_usd)
+        trials = self.trials[case_key(event.id)]
+        self.finished += event.id.index not in trials
+        trials[event.id.index] = trial
+        self.header = replace(self.header, duration_s=max(self.header.duration_s, event.elapsed_s))
+
+    def _end_attempt(self, trial_id: TrialId, trial: Trial) -> None:
+        self.running.pop(trial_id, None)
+        self.logs.pop(trial_id, None)
+        self.spent_usd += trial.known_spend_usd
+        # An attempt that is given up after it was recorded leaves the verdict too.
+        if self.trials[case_key(trial_id)].pop(trial_id.index, None):
+            self.finished -= 1

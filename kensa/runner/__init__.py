@@ -1,0 +1,1 @@
+"""Owns a run: schedules trials, keeps the budget and the journal. Imports no user code."""

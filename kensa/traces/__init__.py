@@ -1,0 +1,1 @@
+"""Spans in, calls out: capture, one normaliser and pricing. Needs no pytest."""

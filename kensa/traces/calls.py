@@ -1,0 +1,75 @@
+"""What the normaliser finds in spans: each model call and tool call, counted once."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# Kensa's own spans are in the OTel GenAI dialect, with these additions.
+CAPTURED = "kensa.captured"
+"""True on a span made by HTTP capture, whose facts outrank an instrumentor's."""
+REJECTED = "kensa.rejected"
+"""True on an attempt that the provider refused or never answered: no turn, and it costs 0."""
+COST_USD = "kensa.cost_usd"
+UNKNOWN_CALLS = "kensa.unknown_calls"
+"""The types in a reply that may be calls, and that Kensa does not know."""
+OFFERED_TOOLS = "kensa.offered_tools"
+CACHE_WRITE_1H_TOKENS = "kensa.usage.cache_write_1h_tokens"
+WEB_SEARCHES = "kensa.usage.web_searches"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Usage:
+    """Input includes cached tokens, and output includes reasoning."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    web_searches: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ModelCall:
+    span_ids: tuple[str, ...]
+    """Every span that saw this call, the most trusted first."""
+    start_ns: int
+    end_ns: int | None
+    provider: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    reported_cost_usd: float | None = None
+    text: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ToolCall:
+    name: str
+    arguments: Any = None
+    result: Any = None
+    status: Literal["ok", "error", "requested"] = "ok"
+    """`requested` if a model asked for it and it was never seen to run."""
+    id: str | None = None
+    has_arguments: bool = field(default=True, repr=False)
+    """False if they were not recorded, which is not the same as None."""
+    has_result: bool = field(default=True, repr=False)
+    span_ids: tuple[str, ...] = field(default=(), repr=False)
+    requested_by: str | None = field(default=None, repr=False)
+    """The first span id of the model call that asked for it."""
+    start_ns: int = field(default=0, repr=False)
+    end_ns: int | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Calls:
+    """Each list is in start order."""
+
+    turns: list[ModelCall]
+    embeddings: list[ModelCall]
+    rejected: list[ModelCall]
+    tools: list[ToolCall]
+    offered_tools: frozenset[str]
+    tool_gaps: list[str]
+    """Each reason, with its cure, why `tools` may be missing a call."""
+    user_input: str | None
+    final_output: str | None

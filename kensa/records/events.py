@@ -105,3 +105,4 @@ RunEvent = (
     | WidthChanged
 )
 TrialEvent = TrialStarted | SpanEnded | ExchangeEnded | TrialFinished
+StoredEvent = RunEvent | TrialEvent

@@ -10,6 +10,7 @@ FOLDER = Path(__file__).parents[2] / "kensa" / "schemas"
 FORMATS = {
     "run": "kensa.records.run:Run",
     "events": "kensa.records.events:StoredEvent",
+    "trace": "kensa.records.imported:ImportedTrace",
 }
 
 

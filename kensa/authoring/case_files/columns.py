@@ -1,0 +1,48 @@
+"""What the readers of each format share: a row, and how a column's name is recognised."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    line: int
+    fields: dict[str, Any]
+
+
+class BadLine(Exception):
+    """A fault in a file. `read_rows` adds the file's name."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+
+
+class Columns:
+    """The names that a caller looks for, whatever their letter case and spacing in the file."""
+
+    def __init__(self, wanted: Iterable[str]) -> None:
+        self._wanted = {_loosely(name): name for name in wanted}
+
+    def __contains__(self, written: str) -> bool:
+        return _loosely(written) in self._wanted
+
+    def name(self, written: str) -> str:
+        return self._wanted.get(_loosely(written), written.strip())
+
+    def names(self, written: Iterable[str], line: int) -> list[str]:
+        names = [self.name(each) for each in written]
+        refuse_repeats(filter(None, names), line)
+        return names
+
+
+def refuse_repeats(names: Iterable[str], line: int) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise BadLine(
+                line, f"{name!r} is there twice. Rename one, or start a new row before it."
+            )
+        seen.add(name)
+
+
+def _loosely(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").split())

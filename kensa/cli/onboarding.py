@@ -1,5 +1,41 @@
 """Commands that set a project up: init and doctor."""
 
+from typing import Annotated
+
 import typer
 
+from kensa.cli.console import JsonOption
+from kensa.cli.lines import print_result
+
 commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:FUNCTION", help="The function that takes an input and answers it."
+        ),
+    ] = None,
+    github_actions: Annotated[
+        bool, typer.Option("--github-actions", help="Also write a GitHub Actions workflow.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the harness, a smoke eval and the skills. Overwrites nothing of yours."""
+    from kensa.onboarding.scaffold import scaffold
+
+    done = scaffold(agent, github_actions=github_actions)
+    print_result(done, done.lines(), as_json=as_json)
+
+
+@commands.command()
+def doctor(as_json: JsonOption = False) -> None:
+    """Run the smoke eval, and check that the harness reaches a real agent."""
+    from kensa.core.errors import ExitCode
+    from kensa.onboarding.doctor import examine
+
+    checkup = examine({})
+    print_result(checkup, checkup.lines(), as_json=as_json)
+    raise typer.Exit(ExitCode.PASSED if checkup.ready else ExitCode.FAILED)

@@ -8,6 +8,8 @@ import msgspec
 
 FOLDER = Path(__file__).parents[2] / "kensa" / "schemas"
 FORMATS = {
+    "ideas": "kensa.records.ideas:Ideas",
+    "settings": "kensa.records.project:ProjectSettings",
     "run": "kensa.records.run:Run",
     "events": "kensa.records.events:StoredEvent",
     "trace": "kensa.records.imported:ImportedTrace",

@@ -36,13 +36,13 @@ def read_rows(path: Path, columns: Iterable[str]) -> list[Row]:
         raise UsageError(f"{shown} is nested too deeply. Keep it under 100 levels.") from None
 
 
-def read_text(path: Path) -> str:
-    """A file that people edit: UTF-8, with or without a byte-order mark, any line ending."""
+def read_text(path: Path, *, verbatim: bool = False) -> str:
+    """A UTF-8 file that people edit. `verbatim` keeps its byte-order mark and line endings."""
     shown = os.path.relpath(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{shown} is larger than {MAX_FILE_BYTES >> 20} MB. Split it.")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode() if verbatim else path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"Cannot read {shown}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

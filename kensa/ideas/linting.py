@@ -1,0 +1,85 @@
+"""Checks that ideas would make sound tests, and that they agree with the imported traces."""
+
+import difflib
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+
+from kensa.authoring.case import kensa_case
+from kensa.ideas.document import Entry
+from kensa.ideas.problems import Problem
+from kensa.ideas.store import read_folder
+from kensa.records.ideas import Checks
+from kensa.traces.imported import stored_traces
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linted:
+    ideas: int
+    """How many could be read."""
+    errors: int
+    problems: list[Problem]
+
+
+def lint() -> Linted:
+    entries, problems = read_folder()
+    cited = {each for entry in entries for each in entry.idea.evidence.trace_ids}
+    found, tools, any_imported = set(), set[str](), False
+    for trace in stored_traces():
+        any_imported = True
+        tools.update(call.name for call in trace.calls)
+        if trace.id in cited:
+            found.add(trace.id)
+    for entry in entries:
+        if entry.idea.status == "rejected":
+            continue
+        problems += unsound(entry)
+        # Traces are not committed, so a fresh clone has none to compare with.
+        if any_imported:
+            problems += _against_traces(entry, found, tools)
+        elif entry.idea.evidence.trace_ids:
+            message = "no traces are imported here, so its evidence was not checked."
+            problems.append(entry.problem(message, "evidence", "trace_ids", warning=True))
+    errors = sum(problem.level == "error" for problem in problems)
+    return Linted(ideas=len(entries), errors=errors, problems=sorted(problems))
+
+
+def unsound(entry: Entry) -> Iterator[Problem]:
+    """Why no test can be made of this idea. Only a warning while it waits for a decision."""
+    for message, *field in _faults(entry):
+        yield entry.problem(message, *field, warning=entry.idea.status == "pending")
+
+
+def _faults(entry: Entry) -> Iterator[tuple[str, ...]]:
+    case, checks = entry.idea.case, entry.idea.checks
+    if case.input is None and not case.messages:
+        yield "it has no input. Write what to ask the agent under `case:`, as `input:`.", "case"
+    elif case.input is not None and case.messages:
+        yield "it has both input and messages. Remove one.", "case"
+    elif case.messages:
+        try:
+            kensa_case(id=entry.idea.id, messages=case.messages)
+        except (ValueError, TypeError) as error:
+            yield str(error), "case", "messages"
+    if checks == Checks():
+        yield "it has no check, so its test could not fail. Add one under `checks:`.", "checks"
+    forbidden = {*checks.exclude, *(name for name, most in checks.max_calls.items() if not most)}
+    for name in sorted(forbidden & {*checks.include, *checks.order}):
+        yield f"{name!r} is both required and forbidden. Remove one check.", "checks"
+
+
+def _against_traces(entry: Entry, trace_ids: Set[str], tools: Set[str]) -> Iterator[Problem]:
+    for index, cited in enumerate(entry.idea.evidence.trace_ids):
+        if cited not in trace_ids:
+            yield entry.problem(
+                f"the trace {cited!r} is not imported. Import it, or take an id from "
+                "`kensa traces list`.",
+                *("evidence", "trace_ids", str(index)),
+                warning=entry.idea.status == "generated",
+            )
+    for check in ("include", "exclude", "order", "no_errors", "max_calls"):
+        for name in getattr(entry.idea.checks, check):
+            if name not in tools:
+                near = difflib.get_close_matches(name, tools, n=1)
+                cure = f"Did you mean {near[0]!r}?" if near else "Check its spelling."
+                message = f"no imported trace calls the tool {name!r}. {cure}"
+                yield entry.problem(message, "checks", check, warning=True)

@@ -1,0 +1,83 @@
+"""Writes the pytest file for one idea, and recognises such a file if nobody has edited it."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+from kensa.core.jsonable import jsonable
+from kensa.core.secrets import scrub_value
+from kensa.ideas.literals import INDENT, Code, bracketed, exploded
+from kensa.ideas.store import function_name
+from kensa.records.ideas import Checks, Idea
+
+
+def source_of(idea: Idea) -> str:
+    fixtures = ["case", "kensa_run"]
+    if on_trace := list(_trace_assertions(idea.checks)):
+        fixtures.append("kensa_trace")
+    on_output = list(_output_assertions(idea.checks))
+    lines = [
+        "import pytest",
+        f"from kensa.pytest import {'judge, ' if idea.checks.judge else ''}kensa_case",
+        "",
+        *exploded("CASE = kensa_case(", _case_arguments(idea), ")", 0),
+        "",
+        "",
+        '@pytest.mark.parametrize("case", [CASE])',
+        *bracketed(f"def {function_name(idea)}(", [("", Code(each)) for each in fixtures], "):", 0),
+        f"{INDENT}{'output = ' if on_output else ''}case.run(kensa_run)",
+        "",
+        *on_trace,
+        *on_output,
+    ]
+    return _signed("\n".join(lines) + "\n")
+
+
+def is_unedited(source: str) -> bool:
+    return source == _signed(source.partition("\n")[2])
+
+
+def _signed(body: str) -> str:
+    digest = hashlib.sha256(body.encode()).hexdigest()[:8]
+    return (
+        f"# Written by `kensa generate` ({digest}). Once edited, it is never overwritten.\n{body}"
+    )
+
+
+def _case_arguments(idea: Idea) -> list[tuple[str, Any]]:
+    case = idea.case
+    given = {"messages": case.messages} if case.messages else {"input": case.input}
+    notes = {"tags": case.tags, "title": idea.title, "trace_ids": idea.evidence.trace_ids}
+    fields = {"id": idea.id} | given | {name: value for name, value in notes.items() if value}
+    return [(f"{name}=", value) for name, value in scrub_value(jsonable(fields)).items()]
+
+
+def _trace_assertions(checks: Checks) -> Iterator[str]:
+    for check in ("include", "order", "exclude"):
+        if names := getattr(checks, check):
+            yield from bracketed(f"assert kensa_trace.tools.{check}(", [("", names)], ")", 1)
+    for name in checks.no_errors:
+        arguments = [("", name), ("status=", "error")]
+        yield from bracketed("assert not kensa_trace.tools.called(", arguments, ")", 1)
+    for name, most in checks.max_calls.items():
+        yield from bracketed("calls = kensa_trace.tools.names.count(", [("", name)], ")", 1)
+        yield f"{INDENT}assert calls <= {most}"
+    for measure in ("llm_turns", "cost_usd", "duration_ms"):
+        if (ceiling := getattr(checks, f"max_{measure}")) is not None:
+            yield f"{INDENT}assert kensa_trace.{measure} <= {str(ceiling).removesuffix('.0')}"
+
+
+def _output_assertions(checks: Checks) -> Iterator[str]:
+    """The judge comes last, so that a failed check spends no judge tokens."""
+    if checks.answers:
+        yield f'{INDENT}assert output not in (None, "")'
+    if checks.output_contains:
+        yield from bracketed(
+            "expected = [", [("", text) for text in checks.output_contains], "]", 1
+        )
+        yield f"{INDENT}for text in expected:"
+        yield f"{INDENT * 2}assert text in str(output)"
+    for criteria in checks.judge:
+        asked = [("", Code("output")), ("", criteria), ("input=", Code("case.input"))]
+        yield from bracketed("result = judge(", asked, ")", 1)
+        yield f"{INDENT}assert result.passed, result.reasoning"

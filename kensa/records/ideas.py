@@ -1,0 +1,66 @@
+"""An eval idea, as it stands in `.kensa/inspect/*.yaml` for people to edit."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from kensa.records.base import Record
+
+IDEAS_SCHEMA = "kensa.ideas/1"
+MAX_ID_LENGTH = 64
+
+IdeaStatus = Literal["pending", "approved", "rejected", "generated"]
+# An id becomes the name of a file and of a function. `$` alone would let a final newline through.
+IdeaId = Annotated[str, Meta(pattern="^[A-Za-z0-9_-]+$(?!\\n)", max_length=MAX_ID_LENGTH)]
+Text = Annotated[str, Meta(pattern="\\S")]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+Ceiling = Annotated[float, Meta(ge=0, le=10**12)]
+
+
+class IdeaEvidence(Record, frozen=True, kw_only=True):
+    why: str = ""
+    count: Count | None = None
+    """How many imported traces show it."""
+    out_of: Count | None = None
+    trace_ids: list[str] = []
+    """A few of them. The case comes from the first."""
+    pattern: str | None = None
+    """What was mined. It is not proposed again, even if the idea's id is changed."""
+
+
+class IdeaCase(Record, frozen=True, kw_only=True):
+    input: Any = None
+    messages: list[dict[str, Any]] = []
+    tags: list[str] = []
+
+
+class Checks(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An unknown check is refused: to ignore a misspelt one would let it pass."""
+
+    answers: bool = False
+    """The agent returns something other than None or empty text."""
+    include: list[Text] = []
+    exclude: list[Text] = []
+    order: list[Text] = []
+    no_errors: list[Text] = []
+    """No call of these tools ends in an error."""
+    max_calls: dict[str, Count] = {}
+    max_llm_turns: Count | None = None
+    max_cost_usd: Ceiling | None = None
+    max_duration_ms: Ceiling | None = None
+    output_contains: list[Text] = []
+    judge: list[Text] = []
+
+
+class Idea(Record, frozen=True, kw_only=True):
+    id: IdeaId
+    status: IdeaStatus
+    title: str = ""
+    evidence: IdeaEvidence = IdeaEvidence()
+    case: IdeaCase = IdeaCase()
+    checks: Checks = Checks()
+
+
+class Ideas(Record, frozen=True, kw_only=True):
+    schema: str = IDEAS_SCHEMA
+    items: list[Idea]

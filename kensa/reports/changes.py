@@ -1,0 +1,102 @@
+"""The words in which every format describes a comparison with a baseline."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kensa.core.text import count, dollars
+from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
+from kensa.records.run import Run
+from kensa.reports.wording import case_labels, duration, line, percent
+
+_ORDER: tuple[Change, ...] = (
+    "regressed",
+    "improved",
+    "new",
+    "gone",
+    "unmeasured",
+    "lower",
+    "higher",
+)
+
+
+class ChangeRow(NamedTuple):
+    change: Change
+    label: str
+    passes: str
+    remark: str
+
+
+def conclusion(comparison: Comparison) -> str:
+    against = f"Against {line(comparison.baseline)}"
+    if not comparison.shared_cases:
+        return f"{against}: no case was measured in both runs, so nothing could be compared."
+    found = []
+    if comparison.suite_regressed:
+        found.append("the suite regressed")
+    if cases := sum(each.change == "regressed" for each in comparison.changes):
+        found.append(f"{count(cases, 'case')} regressed")
+    if found:
+        return f"{against}: {', and '.join(found)}."
+    if comparison.too_few_trials == comparison.shared_cases:
+        return f"{against}: no regression found, but too few trials to tell for any one case."
+    return f"{against}: no regression."
+
+
+def change_figures(comparison: Comparison) -> list[tuple[str, str]]:
+    counts = Counter(each.change for each in comparison.changes)
+    kinds = [f"{counts[change]:,} {change}" for change in _ORDER if counts[change]]
+    rows = [("Cases", ", ".join([f"{comparison.shared_cases:,} in both runs", *kinds]))]
+    if rate := comparison.pass_rate:
+        text = f"{percent(rate.before)} → {percent(rate.after)}"
+        if comparison.suite_p_value is not None and rate.after < rate.before:
+            noise = "" if comparison.suite_regressed else "within noise, "
+            text += f" ({noise}{_p(comparison.suite_p_value)})"
+        rows.append(("Pass rate", text))
+    if (cost := comparison.trial_cost_usd) and (cost.before or cost.after):
+        rows.append(("Cost per trial", _shift(cost, dollars)))
+    if time := comparison.trial_duration_ms:
+        rows.append(("Time per trial", _shift(time, duration)))
+    if comparison.too_few_trials:
+        few = f"{count(comparison.too_few_trials, 'case')} had too few trials to tell"
+        rows.append(("Limits", f"{few}; use --trials 5 in both runs"))
+    return rows
+
+
+def change_rows(run: Run) -> list[ChangeRow]:
+    """The cases that changed, the gravest first."""
+    labels = case_labels(run)
+    changes = run.comparison.changes if run.comparison else []
+    return [
+        ChangeRow(
+            each.change,
+            labels[each.test, each.id, each.params],
+            f"{_tally(each.before)} → {_tally(each.after)}",
+            _remark(each),
+        )
+        for each in sorted(changes, key=lambda each: _ORDER.index(each.change))
+    ]
+
+
+def _remark(change: CaseChange) -> str:
+    if change.p_value is None:
+        return ""
+    if change.change in ("lower", "higher"):
+        return "within noise"
+    return _p(change.p_value) if change.p_value <= 0.025 else "too few trials to rule out chance"
+
+
+def _tally(tally: Tally | None) -> str:
+    return f"{tally.passes}/{tally.trials}" if tally and tally.trials else "none"
+
+
+def _p(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def _shift(shift: Shift, show: Callable[[float], str]) -> str:
+    before, after = show(shift.before), show(shift.after)
+    relative = (
+        f" ({shift.after / shift.before - 1:+.0%})" if shift.before and before != after else ""
+    )
+    return f"{before} → {after}{relative}"

@@ -1,0 +1,98 @@
+"""JUnit XML: one test case per eval case, red exactly when the case fails the run."""
+
+from collections import Counter
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from kensa.core.errors import ExitCode
+from kensa.records.run import Case, Run
+from kensa.reports import overview, wording
+from kensa.reports.changes import conclusion
+from kensa.reports.failures import distinct_failures, gist
+
+# GitLab refuses a file over 30 MB, and escaping can make text five times as long.
+_TEXT_BUDGET = 5_000_000
+
+
+def render_junit(run: Run) -> bytes:
+    suite = Element("testsuite", name="kensa", timestamp=wording.line(run.started_at[:19]))
+    properties = SubElement(suite, "properties")
+    for name, value in _properties(run):
+        SubElement(properties, "property", name=name, value=value)
+    room = _TEXT_BUDGET // max(1, sum(case.verdict != "pass" for case in run.cases))
+    uses: Counter[tuple[str, str]] = Counter()
+    for case in run.cases:
+        module = case.test.partition("::")[0].removesuffix(".py").replace("/", ".")
+        names = wording.line(module), wording.line(wording.item_name(case.key))
+        uses[names] += 1
+        # GitLab drops a case whose names repeat, as two ids may once they are made printable.
+        name = names[1] if uses[names] == 1 else f"{names[1]} ({uses[names]})"
+        time = f"{sum(trial.wall_ms for trial in case.trials) / 1000:.3f}"
+        element = SubElement(suite, "testcase", classname=names[0], name=name, time=time)
+        _describe(element, case, run, room)
+    if _would_look_green(run):
+        _add_run_itself(suite, run)
+    SubElement(suite, "system-out").text = "\n".join(_overview(run))
+
+    tags = ("testcase", "testcase/failure", "testcase/error", "testcase/skipped")
+    tests, failures, errors, skipped = (str(len(suite.findall(tag))) for tag in tags)
+    totals = {"tests": tests, "failures": failures, "errors": errors}
+    totals["time"] = f"{run.duration_s:.3f}"
+    suite.attrib |= totals | {"skipped": skipped}
+    root = Element("testsuites", totals, name="kensa")
+    root.append(suite)
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _describe(element: Element, case: Case, run: Run, room: int) -> None:
+    standing = wording.standing(case, run)
+    message = f"{case.verdict}: {wording.passes(case)} trials passed"
+    message += f" ({standing})" if standing else ""
+    lines = [message]
+    if case.explanation:
+        lines.append(wording.line(case.explanation))
+    failures = distinct_failures([case])
+    for failure in failures:
+        title = f"{failure.kind} {failure.who({case.key: wording.line(case.id)})}"
+        lines += ["", title, failure.location, *failure.body()]
+    text = wording.shorten("\n".join(lines), room)
+    if case.fails_run:
+        cause = wording.shorten(gist(failures[0].trial), 200)
+        tag = "error" if case.verdict == "error" else "failure"
+        SubElement(element, tag, type=case.verdict, message=f"{message}: {cause}").text = text
+        return
+    if case.verdict in ("skipped", "partial") and not failures:
+        SubElement(element, "skipped", message=message)
+    SubElement(element, "system-out").text = text
+
+
+def _would_look_green(run: Run) -> bool:
+    shows_skips = run.exit_code == ExitCode.NOTHING_RAN and run.cases and run.complete
+    went_wrong = run.exit_code != ExitCode.PASSED or not run.complete
+    return went_wrong and not shows_skips and not any(case.fails_run for case in run.cases)
+
+
+def _add_run_itself(suite: Element, run: Run) -> None:
+    element = SubElement(suite, "testcase", classname="kensa", name="run", time="0.000")
+    regressed = run.comparison and run.comparison.regressed
+    tag, kind = ("failure", "regression") if regressed else ("error", "incomplete")
+    problem = SubElement(element, tag, type=kind, message=" ".join(overview.reasons(run)))
+    problem.text = "\n".join(_overview(run))
+
+
+def _properties(run: Run) -> list[tuple[str, str]]:
+    found = [("run_id", wording.line(run.run_id)), ("complete", str(run.complete).lower())]
+    if run.replay_of:
+        found.append(("replay_of", wording.line(run.replay_of)))
+    return found + [("warning", notice) for notice in overview.notices(run)]
+
+
+def _overview(run: Run) -> list[str]:
+    return [
+        f"{overview.headline(run.exit_code)}: {overview.verdict_counts(run.summary)}",
+        overview.extent(run),
+        *overview.reasons(run),
+        *([conclusion(run.comparison)] if run.comparison else []),
+        *(f"{name}: {value}" for name, value in overview.figures(run)),
+    ]

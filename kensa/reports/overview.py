@@ -1,0 +1,156 @@
+"""The words in which every format describes a whole run. What leaves here is safe to print."""
+
+from collections import defaultdict
+
+from kensa.core.errors import ExitCode
+from kensa.core.text import count, dollars
+from kensa.records.plan import CaseKey
+from kensa.records.run import Run, Summary
+from kensa.reports.wording import (
+    VERDICT_ORDER,
+    case_labels,
+    duration,
+    interval,
+    line,
+    listed,
+    percent,
+    shorten,
+)
+from kensa.results.build import suite_too_low
+from kensa.results.verdicts import tally_of
+
+_HEADLINES: dict[int, str] = {
+    ExitCode.PASSED: "Passed",
+    ExitCode.FAILED: "Failed",
+    ExitCode.NOTHING_RAN: "Nothing ran",
+    ExitCode.SIGINT: "Interrupted",
+    ExitCode.SIGTERM: "Interrupted",
+}
+_MAX_TRIAL_WARNINGS = 20
+_MAX_TAGS = 12
+
+
+def headline(exit_code: int) -> str:
+    return _HEADLINES.get(exit_code, "Cut short")
+
+
+def verdict_counts(summary: Summary) -> str:
+    counts = [(summary.verdicts.get(verdict, 0), verdict) for verdict in VERDICT_ORDER]
+    return ", ".join(f"{number:,} {verdict}" for number, verdict in counts if number) or "no cases"
+
+
+def extent(run: Run) -> str:
+    """Such as "6 cases, 30 trials, measured, 4.1s"."""
+    parts = [count(len(run.cases), "case"), count(sum(len(c.trials) for c in run.cases), "trial")]
+    evals = [case for case in run.cases if case.is_eval]
+    once = sum(case.configured_trials == 1 for case in evals)
+    if 0 < once < len(evals):
+        parts.append(f"{len(evals) - once:,} measured and {count(once, 'smoke check')}")
+    elif evals:
+        parts.append("smoke check" if once else "measured")
+    if run.shard:
+        parts.append(f"shard {run.shard.index}/{run.shard.count}")
+    if run.duration_s:
+        parts.append(duration(run.duration_s * 1000))
+    return ", ".join(parts)
+
+
+def reasons(run: Run) -> list[str]:
+    """What decided the exit code, beyond the verdicts."""
+    found = []
+    if run.stop:
+        found.append(line(run.stop.message))
+    if missing := sum(max(0, case.configured_trials - len(case.trials)) for case in run.cases):
+        found.append(f"The run is incomplete: {count(missing, 'trial')} did not run.")
+    minimum, rate = run.thresholds.min_suite_pass_rate, run.summary.pass_rate
+    if minimum is not None and rate is not None and not run.shard:
+        too_low = suite_too_low(run, run.summary)
+        found.append(
+            f"The suite's pass rate, {rate:.1%}, {'is below' if too_low else 'reaches'} "
+            f"--min-suite-pass-rate {minimum:g}."
+        )
+        if too_low and run.exit_code == ExitCode.PASSED:
+            found.append(
+                "Each failing case is within its marker's min_pass_rate, which outranks it."
+            )
+    if run.comparison and run.comparison.regressed:
+        found.append(f"This is a regression from {line(run.comparison.baseline)}.")
+    if run.exit_code == ExitCode.NOTHING_RAN:
+        found.append("Every trial was skipped." if run.cases and run.complete else "No eval ran.")
+    return found
+
+
+def notices(run: Run) -> list[str]:
+    """The run's warnings, then each warning of its trials once, with the cases that gave it."""
+    found = [line(warning) for warning in run.warnings]
+    if run.replay_of:
+        found.insert(
+            0,
+            f"This is a replay of {line(run.replay_of)}: model and judge replies came from its "
+            "recording, and the agent's tools ran again.",
+        )
+    warned: defaultdict[str, dict[CaseKey, None]] = defaultdict(dict)
+    for case in run.cases:
+        for trial in case.trials:
+            for warning in trial.warnings:
+                if warning not in run.warnings:
+                    warned[warning][case.key] = None
+    labels = case_labels(run) if warned else {}
+    for warning, keys in list(warned.items())[:_MAX_TRIAL_WARNINGS]:
+        names = listed([shorten(labels[key], 60) for key in keys], 3)
+        found.append(f"{shorten(line(warning), 1000)} ({names})")
+    if len(warned) > _MAX_TRIAL_WARNINGS:
+        more = count(len(warned) - _MAX_TRIAL_WARNINGS, "more warning")
+        found.append(f"The JSON result holds {more}.")
+    return found
+
+
+def figures(run: Run) -> list[tuple[str, str]]:
+    """The run's statistics, each under its name."""
+    summary = run.summary
+    rows = []
+    if summary.pass_rate is not None and summary.interval:
+        rate = f"{percent(summary.pass_rate)} (95% interval {interval(summary.interval)})"
+        rows.append(("Pass rate", rate))
+    rows += _reliability(run)
+    if tags := sorted(summary.pass_rate_by_tag.items(), key=lambda entry: entry[1]):
+        rates = [f"{shorten(line(tag), 40)} {percent(rate)}" for tag, rate in tags]
+        rows.append(("By tag", listed(rates, _MAX_TAGS)))
+    if summary.excluded_trials:
+        left_out = count(summary.excluded_trials, "trial")
+        rows.append(("Left out", f"{left_out}, for errors that are not the agent's"))
+    if any(case.is_eval and case.trials for case in run.cases):
+        rows.append(("Recorded cost" if run.replay_of else "Cost", _cost(summary)))
+    per_trial = []
+    if (cost := summary.trial_cost_usd) and cost.p95:
+        per_trial.append(f"{dollars(cost.median)} median, {dollars(cost.p95)} p95")
+    if time := summary.trial_duration_ms:
+        per_trial.append(f"{duration(time.median)} median, {duration(time.p95)} p95")
+    if per_trial:
+        rows.append(("Per trial", "; ".join(per_trial)))
+    if summary.retries:
+        spent = f"whose lost attempts cost {dollars(summary.retry_cost_usd)}"
+        rows.append(("Retries", f"{summary.retries:,} after provider errors, {spent}"))
+    return rows
+
+
+def _reliability(run: Run) -> list[tuple[str, str]]:
+    k = len(run.summary.pass_hat_k)
+    if k < 2:
+        return []
+    sizes = [tally_of(case.trials).trials for case in run.cases if case.pass_rate is not None]
+    scope = "" if min(sizes) == k else f", over the {count(sizes.count(k), 'case')} with {k}"
+    every, some = run.summary.pass_hat_k[str(k)], run.summary.pass_at_k[str(k)]
+    return [
+        (f"pass^{k}", f"{percent(every)} (all of {k} trials pass{scope})"),
+        (f"pass@{k}", f"{percent(some)} (at least one does)"),
+    ]
+
+
+def _cost(summary: Summary) -> str:
+    others = (("judge", summary.judge_cost_usd), ("simulated user", summary.user_cost_usd))
+    costs = [("agent", summary.cost_usd), *(entry for entry in others if entry[1] != 0)]
+    text = ", ".join(f"{who} {dollars(cost)}" for who, cost in costs)
+    if summary.known_spend_usd and any(cost is None for _, cost in costs):
+        text += f" (at least {dollars(summary.known_spend_usd)} in all)"
+    return text

@@ -1,0 +1,45 @@
+"""Shows a run as it goes: the dashboard on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+
+from rich.console import Console
+
+from kensa.core.text import count
+from kensa.records.events import AttemptLost, RunEvent, TrialFinished
+from kensa.records.plan import CaseKey, case_key
+from kensa.reports.failures import gist
+from kensa.reports.terminal import emit_line
+from kensa.reports.wording import duration, labels_of, outcome, shorten, trial_duration_ms
+from kensa.results.state import RunState
+
+# A long run logs its failures and about this many of its passes.
+_MAX_PASS_LINES = 200
+
+
+@contextlib.contextmanager
+def show_progress(console: Console, state: RunState) -> Iterator[Callable[[RunEvent], None]]:
+    """Yields what to call with each event, once `state` has applied it."""
+    plan = f"{count(state.planned, 'trial')} of {count(len(state.cases), 'case')}"
+    done = f", {state.finished:,} already done" if state.finished else ""
+    emit_line(console, f"Running {plan}{done}")
+    yield functools.partial(_log, console, state, labels_of(state.cases))
+
+
+def _log(console: Console, state: RunState, labels: Mapping[CaseKey, str], event: RunEvent) -> None:
+    if not isinstance(event, TrialFinished | AttemptLost):
+        return
+    trial = event.trial
+    if isinstance(event, AttemptLost):
+        if not event.retried:
+            return
+        what = "retry"
+    elif trial.status in ("pass", "skip") and state.finished % -(-state.planned // _MAX_PASS_LINES):
+        return
+    else:
+        what = outcome(trial)
+    place = f"[{state.finished:>{len(str(state.planned))}}/{state.planned}]"
+    name = f"{labels[case_key(event.id)]}, trial {event.id.index}"
+    cause = f": {shorten(gist(trial), 160)}" if trial.message else ""
+    emit_line(console, f"{place} {what} {name} ({duration(trial_duration_ms(trial))}){cause}")

@@ -1,0 +1,71 @@
+"""What the terminal reports share: colours, layout, and the one way in which they print."""
+
+from collections.abc import Iterable
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from kensa.reports.plain import defused
+from kensa.reports.wording import MARKS, NOT_RUN
+
+RUNNING = "○"
+STYLES = {
+    "pass": "green",
+    "flaky": "yellow",
+    "fail": "red",
+    "error": "magenta",
+    "partial": "cyan",
+    "skipped": "dim",
+    "skip": "dim",
+}
+MARK_STYLES = {mark: STYLES[status] for status, mark in MARKS.items()} | {
+    NOT_RUN: "dim",
+    RUNNING: "cyan",
+}
+_IN_ASCII = str.maketrans("✓✗·○→…─│├└━█", "+x.o>~-|+`=#")
+
+
+def coloured_marks(marks: str) -> Text:
+    return Text.assemble(*((mark, MARK_STYLES.get(mark, "")) for mark in marks))
+
+
+def indented(content: RenderableType, spaces: int = 2) -> Padding:
+    return Padding(content, (0, 0, 0, spaces), expand=False)
+
+
+def named_rows(rows: Iterable[tuple[str, str | Text]], style: str = "dim") -> Table:
+    """Values that wrap beside their names."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style=style, no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in rows:
+        table.add_row(Text(name), Text(value) if isinstance(value, str) else value)
+    return table
+
+
+def spelled_for(console: Console, text: str) -> str:
+    return text.translate(_IN_ASCII) if console.options.ascii_only else text
+
+
+def emit(console: Console, *parts: RenderableType) -> None:
+    """Print with no trailing spaces. Commands are defused last: wrapping decides a line's start."""
+    segments = []
+    for row in console.render_lines(Group(*parts), pad=False):
+        while row and not row[-1].text.strip():
+            row.pop()
+        if row:
+            row[-1] = Segment(row[-1].text.rstrip(), row[-1].style)
+        text = "".join(segment.text for segment in row)
+        if (safe := defused(text)) != text:
+            row = [Segment(safe)]
+        segments += [Segment(spelled_for(console, each.text), each.style) for each in row]
+        segments.append(Segment.line())
+    console.print(Segments(segments), end="", crop=False)
+
+
+def emit_line(console: Console, text: str) -> None:
+    """One unwrapped line, for a log or for a command that the user will copy."""
+    console.out(defused(spelled_for(console, text)), highlight=False)

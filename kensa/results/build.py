@@ -1,0 +1,109 @@
+"""Folds a run's trials into its result: verdicts, statistics, gates and the exit code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kensa.core.errors import ExitCode
+from kensa.records.comparison import Comparison
+from kensa.records.plan import PlannedCase
+from kensa.records.run import Case, Run, RunHeader, StopReason, Summary, Thresholds
+from kensa.records.trial import Trial
+from kensa.results.comparison import compare
+from kensa.results.statistics import rate_of, summarise, wilson
+from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
+
+GATES_LEFT_TO_MERGE = "Suite-wide gates are left to `kensa merge`: this is one shard of the suite."
+
+_EXIT_CODE_OF_STOP: dict[StopReason, ExitCode] = {
+    "budget": ExitCode.CUT_SHORT,
+    "unpriced": ExitCode.CUT_SHORT,
+    "storage": ExitCode.CUT_SHORT,
+    "internal": ExitCode.CUT_SHORT,
+    "sigint": ExitCode.SIGINT,
+    "sigterm": ExitCode.SIGTERM,
+    "fail_fast": ExitCode.FAILED,
+    "incurable": ExitCode.FAILED,
+}
+
+
+def build_run(
+    header: RunHeader,
+    cases: Sequence[tuple[PlannedCase, list[Trial]]],
+    *,
+    baseline: Run | None = None,
+) -> Run:
+    cases = sorted(cases, key=lambda entry: entry[0].position)
+    summary = summarise(cases)
+    comparison = compare(baseline, cases, header.shard) if baseline else None
+    changes = {
+        (each.test, each.id, each.params): each.change
+        for each in (comparison.changes if comparison else [])
+    }
+    too_low = suite_too_low(header, summary)
+    judged = []
+    for case, trials in cases:
+        change = changes.get(case.key)
+        gates = Gates(
+            suite_too_low=too_low,
+            regressed=change == "regressed" if comparison else None,
+            is_new=change == "new",
+        )
+        judged.append(_judge(case, trials, header.thresholds, gates))
+
+    warnings = list(header.warnings)
+    if header.shard and (comparison or too_low is not None):
+        warnings.append(GATES_LEFT_TO_MERGE)
+    if baseline and (baseline.shard or not baseline.complete):
+        part = "one shard" if baseline.shard else "incomplete"
+        warnings.append(f"The baseline is {part}, so the cases that it lacks count as new.")
+    complete = not header.stop and all(len(c.trials) >= c.configured_trials for c in judged)
+    return Run(
+        **_fields(replace(header, warnings=list(dict.fromkeys(warnings))), RunHeader),
+        complete=complete,
+        exit_code=int(_exit_code(header, judged, comparison)),
+        summary=summary,
+        cases=judged,
+        comparison=comparison,
+    )
+
+
+def suite_too_low(header: RunHeader, summary: Summary) -> bool | None:
+    """None without --min-suite-pass-rate. A shard cannot know, and leaves it to the merge."""
+    minimum = header.thresholds.min_suite_pass_rate
+    if minimum is None:
+        return None
+    if header.shard or summary.pass_rate is None:
+        return False
+    return not reaches(summary.pass_rate, minimum)
+
+
+def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates: Gates) -> Case:
+    tally = tally_of(trials)
+    rate = rate_of(tally) if case.is_eval and tally.trials else None
+    return Case(
+        **_fields(case, PlannedCase),
+        verdict=verdict_of(case, trials),
+        fails_run=fails_run(case, trials, thresholds, gates),
+        trials=trials,
+        pass_rate=rate,
+        interval=None if rate is None else wilson(rate, tally.trials),
+    )
+
+
+def _exit_code(header: RunHeader, cases: list[Case], comparison: Comparison | None) -> ExitCode:
+    if header.stop:
+        return _EXIT_CODE_OF_STOP[header.stop.reason]
+    if any(case.fails_run for case in cases) or (comparison and comparison.regressed):
+        return ExitCode.FAILED
+    if header.shard and not cases:
+        return ExitCode.PASSED
+    if all(trial.status == "skip" for case in cases for trial in case.trials):
+        return ExitCode.NOTHING_RAN
+    return ExitCode.PASSED
+
+
+def _fields(record: object, kind: type[RunHeader | PlannedCase]) -> dict[str, Any]:
+    """Only the fields of `kind`, so that a stored run or case can be judged again."""
+    return {name: getattr(record, name) for name in kind.__struct_fields__}

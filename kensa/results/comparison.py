@@ -1,0 +1,126 @@
+"""Compares a run with a baseline, telling a regression from bad luck."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
+from kensa.records.plan import CaseKey, PlannedCase, Shard
+from kensa.records.run import Run
+from kensa.records.trial import Trial
+from kensa.results.significance import (
+    Pair,
+    drop_p_value,
+    has_too_few_trials,
+    is_significant,
+    level_per_case,
+)
+from kensa.results.statistics import mean, rate_of, spread_of
+from kensa.results.verdicts import counts_as_failed, tally_of
+
+# For each of the two tests, the suite's and the cases', so that false alarms stay under 5%.
+_LEVEL = 0.025
+
+
+class _Measured(NamedTuple):
+    tally: Tally
+    cost_usd: float | None
+    duration_ms: float | None
+
+
+def compare(
+    baseline: Run, cases: Sequence[tuple[PlannedCase, list[Trial]]], shard: Shard | None = None
+) -> Comparison:
+    earlier = {case.key: _measure(case.trials) for case in baseline.cases if case.is_eval}
+    before = {key: measured for key, measured in earlier.items() if measured.tally.trials}
+    after = {case.key: _measure(trials) for case, trials in cases if case.is_eval}
+    shared = [key for key in after if key in before and after[key].tally.trials]
+    pairs = {key: (before[key].tally, after[key].tally) for key in shared}
+    moved = _moved(pairs, _LEVEL / (shard.count if shard else 1))
+
+    changes = []
+    for key, now in after.items():
+        if key not in before and (now.tally.trials or key not in earlier):
+            changes.append(_change(key, "new", None, now.tally))
+        elif key in before and key not in pairs:
+            changes.append(_change(key, "unmeasured", before[key].tally, None))
+        elif key in moved:
+            changes.append(moved[key])
+    if not shard:
+        gone = [key for key in earlier if key not in after]
+        changes += [_change(key, "gone", earlier[key].tally, None) for key in gone]
+
+    def shift(
+        figure: Callable[[_Measured], float | None], average: Callable[[list[float]], float | None]
+    ) -> Shift | None:
+        figures = [(figure(before[key]), figure(after[key])) for key in shared]
+        known = [(old, new) for old, new in figures if old is not None and new is not None]
+        if not known:
+            return None
+        old, new = (average(list(side)) or 0.0 for side in zip(*known, strict=True))
+        return Shift(before=old, after=new)
+
+    p_value = drop_p_value(list(pairs.values())) if pairs and not shard else None
+    suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
+    return Comparison(
+        baseline=baseline.run_id,
+        regressed=suite_regressed or any(each.change == "regressed" for each in changes),
+        suite_regressed=suite_regressed,
+        suite_p_value=p_value,
+        shared_cases=len(shared),
+        too_few_trials=sum(has_too_few_trials(pair, _LEVEL) for pair in pairs.values()),
+        pass_rate=shift(lambda measured: rate_of(measured.tally), mean),
+        trial_cost_usd=shift(lambda measured: measured.cost_usd, mean),
+        trial_duration_ms=shift(lambda measured: measured.duration_ms, _median),
+        changes=changes,
+    )
+
+
+def _moved(pairs: dict[CaseKey, Pair], level: float) -> dict[CaseKey, CaseChange]:
+    drop_level = level_per_case(list(pairs.values()), level)
+    rise_level = level_per_case([(after, before) for before, after in pairs.values()], level)
+    moved = {}
+    for key, (before, after) in pairs.items():
+        rise = rate_of(after) - rate_of(before)
+        if not rise:
+            continue
+        p_value = drop_p_value([(after, before) if rise > 0 else (before, after)])
+        # Too few trials must never hide a case that went from always passing to never.
+        real = abs(rise) == 1 or is_significant(p_value, rise_level if rise > 0 else drop_level)
+        change: Change
+        if rise > 0:
+            change = "improved" if real else "higher"
+        else:
+            change = "regressed" if real else "lower"
+        moved[key] = _change(key, change, before, after, p_value)
+    return moved
+
+
+def _change(
+    key: CaseKey,
+    change: Change,
+    before: Tally | None,
+    after: Tally | None,
+    p_value: float | None = None,
+) -> CaseChange:
+    test, case, params = key
+    return CaseChange(
+        test=test,
+        id=case,
+        params=params,
+        change=change,
+        before=before,
+        after=after,
+        p_value=p_value,
+    )
+
+
+def _measure(trials: Sequence[Trial]) -> _Measured:
+    counted = [trial for trial in trials if trial.status == "pass" or counts_as_failed(trial)]
+    costs = [trial.cost_usd for trial in counted if trial.cost_usd is not None]
+    durations = [trial.duration_ms for trial in counted if trial.duration_ms is not None]
+    return _Measured(tally_of(counted), mean(costs) if costs else None, _median(durations))
+
+
+def _median(values: list[float]) -> float | None:
+    spread = spread_of(values)
+    return spread.median if spread else None

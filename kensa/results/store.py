@@ -1,0 +1,98 @@
+"""Saves results under .kensa/results/, and finds them again by id, prefix or file."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from kensa.core.errors import UsageError
+from kensa.core.files import RESULTS_DIR, RUNS_DIR, encode, read_document, write_file
+from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Summary
+
+_SECOND = slice(len("YYYYMMDD-HHMMSS"))
+
+
+class Overview(RunHeader, frozen=True, kw_only=True):
+    """A result without its cases, which are skipped and never decoded."""
+
+    complete: bool
+    exit_code: int
+    summary: Summary
+
+
+def encode_run(run: Run) -> bytes:
+    # Case by case, since masking a secret decodes all of the document that holds it.
+    document = msgspec.json.decode(encode(replace(run, cases=[])))
+    document["cases"] = [msgspec.Raw(encode(case)) for case in run.cases]
+    return msgspec.json.encode(document) + b"\n"
+
+
+def save_run(run: Run) -> Path:
+    path = RESULTS_DIR / f"{run.run_id}.json"
+    write_file(path, encode_run(run))
+    return path
+
+
+def load_run(reference: str | None) -> Run:
+    """By run id, unique prefix or file. None, or `latest`, is the newest that is no replay."""
+    return read_document(_find(reference), Run, RUN_SCHEMA)
+
+
+def load_baseline(reference: str | None) -> Run:
+    run = load_run(reference)
+    if run.replay_of:
+        raise UsageError(
+            f"{run.run_id} is a replay, which measures nothing new and cannot be a baseline. "
+            f"Use the run that it replayed, {run.replay_of}."
+        )
+    return run
+
+
+def stored_runs(
+    on_damage: Callable[[UsageError], None] | None = None,
+) -> Iterator[tuple[Path, Overview]]:
+    """Newest first. An id begins with its second, so a file is read only when it is reached."""
+    for _, paths in itertools.groupby(_result_files(), lambda path: path.name[_SECOND]):
+        found = []
+        for path in paths:
+            try:
+                found.append((path, read_document(path, Overview, RUN_SCHEMA)))
+            except UsageError as error:
+                if on_damage is None:
+                    raise
+                on_damage(error)
+        yield from sorted(found, key=lambda entry: entry[1].started_at, reverse=True)
+
+
+def _result_files() -> list[Path]:
+    return sorted(RESULTS_DIR.glob("[0-9]*.json"), reverse=True)
+
+
+def _find(reference: str | None) -> Path:
+    if reference is None or reference == "latest":
+        for path, overview in stored_runs():
+            if not overview.replay_of:
+                return path
+        raise UsageError(f"No run is stored in {RESULTS_DIR}/ yet. Start one with `kensa eval`.")
+    matches = [path for path in _result_files() if reference and path.stem.startswith(reference)]
+    if os.path.exists(reference) and not (matches and os.path.isdir(reference)):
+        return Path(reference)
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        names = ", ".join(path.stem for path in matches[:5]) + (", ..." if matches[5:] else "")
+        raise UsageError(
+            f"{reference!r} matches {len(matches)} runs: {names}. Give more of the id."
+        )
+    if reference[:1].isdigit() and os.path.isdir(RUNS_DIR / reference):
+        raise UsageError(
+            f"Run {reference} has no result: it is still going, or it was killed. "
+            "`kensa eval --resume` finishes a killed run."
+        )
+    raise UsageError(
+        f"{reference!r} is neither a result file nor the id of a run in {RESULTS_DIR}/. "
+        "`kensa runs` lists the stored runs."
+    )

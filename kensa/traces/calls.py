@@ -6,6 +6,8 @@ from typing import Any, Literal
 # Kensa's own spans are in the OTel GenAI dialect, with these additions.
 CAPTURED = "kensa.captured"
 """True on a span made by HTTP capture, whose facts outrank an instrumentor's."""
+RECORDED = "kensa.recorded"
+"""True on a recording helper's span: the user's own statement, so what it omits is no gap."""
 REJECTED = "kensa.rejected"
 """True on an attempt that the provider refused or never answered: no turn, and it costs 0."""
 COST_USD = "kensa.cost_usd"
@@ -36,8 +38,12 @@ class ModelCall:
     end_ns: int | None
     provider: str | None = None
     model: str | None = None
+    request_model: str | None = None
     usage: Usage | None = None
     reported_cost_usd: float | None = None
+    """What the user said that it cost."""
+    estimated_cost_usd: float | None = None
+    """What another tracing tool worked out."""
     text: str | None = None
     error: str | None = None
 

@@ -1,0 +1,175 @@
+"""Counts each tool call once, whether it was asked for, seen to run, or both."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kensa.traces.calls import ToolCall
+from kensa.traces.dialects.conversation import read_prompt
+from kensa.traces.dialects.messages import Request, Result
+from kensa.traces.dialects.tool_spans import ToolSpan, is_python_call
+from kensa.traces.dialects.values import as_dict, parsed
+from kensa.traces.merging import Group, merge_by_id, merge_contained
+from kensa.traces.model_calls import SeenCall
+
+_Run = Group[ToolSpan]
+_Key = Callable[[Request | ToolSpan], Hashable]
+
+
+@dataclass(slots=True, eq=False)
+class _Asked:
+    request: Request
+    turn: SeenCall
+    run: _Run | None = None
+    result: Result | None = None
+
+
+@dataclass(slots=True)
+class Tools:
+    calls: list[ToolCall] = field(default_factory=list)
+    nameless: list[str] = field(default_factory=list)
+    """The name of each span that shows a call to some tool, but not to which."""
+
+
+def count_tool_calls(found: Sequence[ToolSpan], seen: Sequence[SeenCall]) -> Tools:
+    """`seen` is in start order, and so is the result."""
+    runs = merge_by_id(map(Group, found), _name)
+    runs = sorted(merge_contained(runs, _name, _agree), key=lambda run: run.start)
+    asked = [_Asked(request, turn) for turn in seen for request in turn.reply.requests]
+    unasked = _pair(asked, runs)
+    _find_results(asked, seen)
+    tools = Tools()
+    for each, run in [*((each, each.run) for each in asked), *((None, run) for run in unasked)]:
+        if name := (run and _name(run)) or (each and each.request.name):
+            tools.calls.append(_combine(name, each, run))
+        elif witness := (run or (each and each.turn)):
+            tools.nameless.append(witness.members[0].span.name)
+    tools.calls.sort(key=lambda call: call.start_ns)
+    return tools
+
+
+def _name(run: _Run) -> str | None:
+    return run.members[0].name
+
+
+def _agree(outer: _Run, inner: _Run) -> bool:
+    ours, theirs = (_by_name(run.members[0].arguments) for run in (outer, inner))
+    return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
+
+
+def _by_name(arguments: Any) -> dict[str, Any]:
+    return as_dict(arguments["kwargs"] if is_python_call(arguments) else arguments)
+
+
+def _pair(asked: list[_Asked], runs: list[_Run]) -> list[_Run]:
+    """Give each request its run, the surest matches first. Returns the runs left over."""
+    passes: list[tuple[_Key, bool]] = [
+        (lambda each: each.id and (each.id, each.name), True),
+        (lambda each: each.id and (each.id, each.name), False),  # Two machines' clocks differ.
+        (lambda each: each.name and (each.name, _spelling(each.arguments)), True),
+        (lambda each: each.name, True),
+    ]
+    for key, in_time in passes:
+        if runs and (asked := [each for each in asked if each.run is None]):
+            runs = _pair_by(key, asked, runs, in_time=in_time)
+    # One side may have only the id, and take its name from the other.
+    by_id = {each.request.id: each for each in asked if each.request.id and not each.run}
+    left = []
+    for run in runs:
+        match = by_id.get(run.id or "")
+        if match and not match.run and not (match.request.name and _name(run)):
+            match.run = run
+        else:
+            left.append(run)
+    return left
+
+
+def _pair_by(key: _Key, asked: list[_Asked], runs: list[_Run], *, in_time: bool) -> list[_Run]:
+    """A run answers the latest turn that asked for it, and never a turn that began after it."""
+    coming = deque(asked)
+    turns: dict[Hashable, list[deque[_Asked]]] = {}
+    left = []
+    for run in runs:
+        while coming and (not in_time or coming[0].turn.call.start_ns <= run.start):
+            each = coming.popleft()
+            stack = turns.setdefault(key(each.request), [])
+            if not stack or stack[-1][0].turn is not each.turn:
+                stack.append(deque())
+            stack[-1].append(each)
+        labels = (label for member in run.members if (label := key(member)))
+        if found := next(filter(None, map(turns.get, labels)), None):
+            found[-1].popleft().run = run
+            if not found[-1]:
+                found.pop()
+        else:
+            left.append(run)
+    return left
+
+
+def _spelling(arguments: Any) -> str | None:
+    try:
+        return json.dumps(arguments, sort_keys=True, default=str)
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+def _find_results(asked: list[_Asked], seen: Sequence[SeenCall]) -> None:
+    """A result is in a later request, even a rejected one; a hosted tool's is in its own reply."""
+    coming = deque(asked)
+    waiting: dict[str, list[_Asked]] = {}
+    for turn in seen:
+        if waiting:
+            prompts = (read_prompt(each.span.attributes).results for each in turn.members)
+            _answer(waiting, next(filter(None, prompts), {}))
+        own: dict[str, list[_Asked]] = {}
+        while coming and coming[0].turn is turn:
+            each = coming.popleft()
+            if each.request.key:
+                own.setdefault(each.request.key, []).append(each)
+        waiting |= own
+        _answer(waiting, turn.reply.results)
+
+
+def _answer(waiting: dict[str, list[_Asked]], results: dict[str, list[Result]]) -> None:
+    for key, answers in results.items():
+        for each, result in zip(waiting.pop(key, ()), answers, strict=False):
+            each.result = result
+
+
+def _combine(name: str, asked: _Asked | None, run: _Run | None) -> ToolCall:
+    members = run.members if run else []
+    answer = asked.result if asked else None
+    arguments = [each.arguments for each in members if each.has_arguments]
+    if asked and asked.request.arguments is not None:
+        arguments.append(asked.request.arguments)
+    # A span may hold a bare or positional value, where the request names it.
+    arguments.sort(key=lambda value: not isinstance(value, dict) or is_python_call(value))
+    results = [each.result for each in members if each.has_result]
+    if answer and answer.value is not None:
+        results.append(_result_value(answer.value))
+    failed = any(each.failed for each in members) or (answer and answer.failed)
+    turn = asked.turn.call if asked else None
+    asked_at = (turn.end_ns or turn.start_ns) if turn else 0
+    return ToolCall(
+        name=name,
+        arguments=arguments[0] if arguments else None,
+        result=results[0] if results else None,
+        status="error" if failed else "ok" if run or answer else "requested",
+        id=(asked.request.id if asked else None) or (run.id if run else None),
+        has_arguments=bool(arguments),
+        has_result=bool(results),
+        span_ids=tuple(each.span.span_id for each in members),
+        requested_by=turn.span_ids[0] if turn else None,
+        start_ns=run.start if run else asked_at,
+        end_ns=members[0].span.end_ns if members else None,
+    )
+
+
+def _result_value(value: Any) -> Any:
+    """A lone text block is that text, and JSON text is what it spells."""
+    match value := parsed(value):
+        case [{"type": "text" | "input_text", "text": str(text)}]:
+            return parsed(text)
+    return value

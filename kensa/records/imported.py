@@ -21,7 +21,7 @@ class ImportedTrace(Record, frozen=True, kw_only=True):
     schema: str = IMPORTED_SCHEMA
     id: str
     source: str = ""
-    """The name of the file, `langfuse`, or `run <id>`."""
+    """The file or folder as it was named, `langfuse`, or `run <id>`."""
     name: str = ""
     """The root span's name."""
     started_at: str = ""

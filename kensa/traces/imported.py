@@ -1,18 +1,19 @@
 """Reads the traces that `kensa import` stored."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from kensa.core.files import IMPORTS_DIR, read_lines
 from kensa.records.imported import IMPORTED_SCHEMA, ImportedTrace
 
 
-def stored_files() -> list[Path]:
-    """One for each import that added something, oldest first."""
-    return sorted(IMPORTS_DIR.glob("*.jsonl"))
-
-
 def stored_traces() -> Iterator[ImportedTrace]:
-    """Each trace once, in the order of import."""
-    for path in stored_files():
-        yield from read_lines(path, ImportedTrace, IMPORTED_SCHEMA)
+    """Each trace once, the latest import first: it may hold a fuller copy of an earlier trace."""
+    paths = sorted(IMPORTS_DIR.glob("*.jsonl"), reverse=True)
+    seen: set[str] = set()
+    for path in paths:
+        is_oldest = path is paths[-1]
+        for trace in read_lines(path, ImportedTrace, IMPORTED_SCHEMA):
+            if trace.id not in seen:
+                yield trace
+                if not is_oldest:
+                    seen.add(trace.id)

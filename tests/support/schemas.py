@@ -11,8 +11,10 @@ FORMATS = {
     "ideas": "kensa.records.ideas:Ideas",
     "settings": "kensa.records.project:ProjectSettings",
     "run": "kensa.records.run:Run",
+    "calibration": "kensa.judging.calibration.record:Calibration",
     "events": "kensa.records.events:StoredEvent",
     "trace": "kensa.records.imported:ImportedTrace",
+    "connection": "kensa.records.connection:Connection",
 }
 
 

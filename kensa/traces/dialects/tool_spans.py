@@ -53,9 +53,9 @@ def read_tool_span(span: Span) -> ToolSpan:
         id=first_text(attributes, *_ID) or first_text(message, "tool_call_id"),
         name=first_text(attributes, *_NAME) or first_text(message, "name") or _name_of(span),
         arguments=parsed(arguments) if is_stated else read_arguments(arguments),
-        has_arguments=arguments is not None,
+        has_arguments=arguments is not None or (is_stated and _ARGUMENTS[0] in attributes),
         result=parsed(message.get("content", result)),
-        has_result=result is not None,
+        has_result=result is not None or (is_stated and _RESULT[0] in attributes),
         failed=span.error is not None or message.get("status") == "error",
     )
 

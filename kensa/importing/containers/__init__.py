@@ -1,0 +1,1 @@
+"""Turns exported files into spans, recognising each record by its shape."""

@@ -1,5 +1,99 @@
 """Commands that read stored runs: runs, show, report, compare and merge."""
 
+from typing import Annotated
+
 import typer
 
+from kensa.cli.console import JsonOption
+from kensa.cli.report_options import HtmlOption, JsonReportOption, JunitOption, MarkdownOption
+
 commands = typer.Typer()
+
+_RUN = "A run id, its unique prefix or a result file."
+_Run = Annotated[
+    str | None, typer.Argument(metavar="[RUN]", help=f"{_RUN} By default, the latest.")
+]
+
+
+@commands.command()
+def runs(
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="List the newest N. By default 20; all with --json."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the stored runs, newest first."""
+    from kensa.cli import looking_back
+
+    looking_back.list_runs(limit, as_json)
+
+
+@commands.command()
+def show(
+    run: _Run = None,
+    keyword: Annotated[
+        str | None, typer.Option("-k", metavar="EXPR", help="Show the cases that match.")
+    ] = None,
+    trial: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Show this trial, step by step.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a stored run, a case, or one trial."""
+    from kensa.cli import looking_back
+
+    looking_back.show(run, keyword, trial, as_json)
+
+
+@commands.command()
+def report(
+    run: _Run = None,
+    junit_xml: JunitOption = None,
+    json_report: JsonReportOption = None,
+    markdown_report: MarkdownOption = None,
+    html_report: HtmlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a stored run in any report format."""
+    from kensa.cli import looking_back
+
+    files = looking_back.report_files(junit_xml, json_report, markdown_report, html_report)
+    looking_back.report(run, files, as_json)
+
+
+@commands.command()
+def compare(
+    base: Annotated[str, typer.Argument(metavar="BASE", help=f"The baseline. {_RUN}")],
+    run: _Run = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what changed since a baseline, and exit as `kensa eval --baseline` would."""
+    from kensa.cli import looking_back
+
+    raise typer.Exit(looking_back.compare(base, run, as_json))
+
+
+@commands.command()
+def merge(
+    shards: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help=f"The result of each shard. {_RUN}")
+    ],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Fail only on a regression from this run.")
+    ] = None,
+    min_suite_pass_rate: Annotated[
+        float | None,
+        typer.Option(metavar="R", help="The suite's gate. By default, that of the shards."),
+    ] = None,
+    junit_xml: JunitOption = None,
+    json_report: JsonReportOption = None,
+    markdown_report: MarkdownOption = None,
+    html_report: HtmlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Join the results of `kensa eval --shard` into one run."""
+    from kensa.cli import looking_back
+
+    files = looking_back.report_files(junit_xml, json_report, markdown_report, html_report)
+    raise typer.Exit(looking_back.merge(shards, baseline, min_suite_pass_rate, files, as_json))

@@ -21,6 +21,13 @@ _MAX_PASS_LINES = 200
 @contextlib.contextmanager
 def show_progress(console: Console, state: RunState) -> Iterator[Callable[[RunEvent], None]]:
     """Yields what to call with each event, once `state` has applied it."""
+    # FORCE_COLOR makes a CI log look interactive, and it would keep every frame.
+    if console.is_interactive and console.file.isatty():
+        from kensa.reports.dashboard import live_dashboard
+
+        with live_dashboard(console, state) as show:
+            yield show
+        return
     plan = f"{count(state.planned, 'trial')} of {count(len(state.cases), 'case')}"
     done = f", {state.finished:,} already done" if state.finished else ""
     emit_line(console, f"Running {plan}{done}")

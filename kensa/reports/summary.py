@@ -6,14 +6,21 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kensa.core.errors import ExitCode
 from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
 from kensa.reports.failures import Failure, distinct_failures
-from kensa.reports.terminal import STYLES, coloured_marks, emit, emit_line, indented, named_rows
+from kensa.reports.terminal import (
+    STYLES,
+    coloured_marks,
+    emit,
+    emit_line,
+    indented,
+    named_rows,
+    outcome_style,
+)
 
 # The summary stays short however large the suite is; `kensa show` lists everything.
 _FOLD_ABOVE = 20
@@ -129,14 +136,13 @@ def print_notices(console: Console, run: Run) -> None:
 
 
 def print_outcome(console: Console, run: Run) -> None:
-    colour = {ExitCode.PASSED.value: "green", ExitCode.FAILED.value: "red"}.get(run.exit_code)
     emit(console, "")
     for reason in overview.reasons(run):
         emit_line(console, reason)
     emit(
         console,
         Text.assemble(
-            (f"{overview.headline(run.exit_code)}: ", f"bold {colour or 'yellow'}"),
+            (f"{overview.headline(run.exit_code)}: ", f"bold {outcome_style(run.exit_code)}"),
             (overview.verdict_counts(run.summary), "bold"),
         ),
         Text(f"Run {wording.line(run.run_id)}: {overview.extent(run)}", "dim"),

@@ -8,6 +8,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from kensa.core.errors import ExitCode
 from kensa.reports.plain import defused
 from kensa.reports.wording import MARKS, NOT_RUN
 
@@ -25,7 +26,11 @@ MARK_STYLES = {mark: STYLES[status] for status, mark in MARKS.items()} | {
     NOT_RUN: "dim",
     RUNNING: "cyan",
 }
-_IN_ASCII = str.maketrans("✓✗·○→…─│├└━█", "+x.o>~-|+`=#")
+_IN_ASCII = str.maketrans("✓✗·○→…─━", "+x.o>~-=")
+
+
+def outcome_style(exit_code: int) -> str:
+    return {ExitCode.PASSED.value: "green", ExitCode.FAILED.value: "red"}.get(exit_code, "yellow")
 
 
 def coloured_marks(marks: str) -> Text:

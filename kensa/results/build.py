@@ -11,10 +11,12 @@ from kensa.records.plan import PlannedCase
 from kensa.records.run import Case, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
 from kensa.results.comparison import compare
+from kensa.results.flakes.explanation import explain
 from kensa.results.statistics import rate_of, summarise, wilson
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
 
-GATES_LEFT_TO_MERGE = "Suite-wide gates are left to `kensa merge`: this is one shard of the suite."
+_LEFT_TO_MERGE = "Suite-wide gates are left to `kensa merge`: this is one shard of the suite."
+_PART_BASELINE = "The baseline is incomplete or one shard, so the cases that it lacks count as new."
 
 _EXIT_CODE_OF_STOP: dict[StopReason, ExitCode] = {
     "budget": ExitCode.CUT_SHORT,
@@ -52,21 +54,25 @@ def build_run(
         )
         judged.append(_judge(case, trials, header.thresholds, gates))
 
-    warnings = list(header.warnings)
+    warnings = [warning for warning in header.warnings if not _is_about_gates(warning)]
     if header.shard and (comparison or too_low is not None):
-        warnings.append(GATES_LEFT_TO_MERGE)
+        warnings.append(_LEFT_TO_MERGE)
     if baseline and (baseline.shard or not baseline.complete):
-        part = "one shard" if baseline.shard else "incomplete"
-        warnings.append(f"The baseline is {part}, so the cases that it lacks count as new.")
+        warnings.append(_PART_BASELINE)
     complete = not header.stop and all(len(c.trials) >= c.configured_trials for c in judged)
     return Run(
-        **_fields(replace(header, warnings=list(dict.fromkeys(warnings))), RunHeader),
+        **_fields(replace(header, warnings=warnings), RunHeader),
         complete=complete,
         exit_code=int(_exit_code(header, judged, comparison)),
         summary=summary,
         cases=judged,
         comparison=comparison,
     )
+
+
+def _is_about_gates(warning: str) -> bool:
+    """Such a warning is made afresh whenever a stored run is merged or compared."""
+    return warning in (_LEFT_TO_MERGE, _PART_BASELINE)
 
 
 def suite_too_low(header: RunHeader, summary: Summary) -> bool | None:
@@ -89,6 +95,7 @@ def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates
         trials=trials,
         pass_rate=rate,
         interval=None if rate is None else wilson(rate, tally.trials),
+        explanation=explain(trials),
     )
 
 

@@ -1,0 +1,164 @@
+"""Joins the stored results to the reports, for the commands in `history`."""
+
+import datetime
+import itertools
+import sys
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from kensa.cli.console import make_console, print_json
+from kensa.core.errors import UsageError
+from kensa.core.files import remove_file
+from kensa.core.settings import with_flags
+from kensa.records.run import Case, Run
+from kensa.records.settings import Settings
+from kensa.reports import history
+from kensa.reports.files import asked_for, write_reports
+from kensa.reports.github import announce
+from kensa.reports.summary import print_notices, print_summary
+from kensa.reports.terminal import emit, emit_line
+from kensa.reports.wording import case_labels, line, listed
+from kensa.results.build import build_run
+from kensa.results.merge import merge_shards
+from kensa.results.selection import select_cases
+from kensa.results.store import load_baseline, load_run, save_run, stored_runs
+from kensa.runner.journal import new_run_id
+
+_RUNS_LISTED = 20
+
+
+def report_files(
+    junit_xml: str | None, json_report: str | None, markdown: str | None, html: str | None
+) -> Settings:
+    return Settings(
+        junit_xml=junit_xml, json_report=json_report, markdown_report=markdown, html_report=html
+    )
+
+
+def list_runs(limit: int | None, as_json: bool) -> None:
+    stored = stored_runs(lambda error: print(f"Warning: {line(str(error))}", file=sys.stderr))
+    newest = itertools.islice(stored, limit or (None if as_json else _RUNS_LISTED))
+    runs = [overview for _, overview in newest]
+    if as_json:
+        print_json(runs)
+        return
+    console = make_console()
+    if not runs:
+        emit_line(console, "No run is stored here yet. Start one with `kensa eval`.")
+        return
+    history.print_runs(console, runs)
+    if next(stored, None):
+        emit_line(console, "There are older runs: --limit N lists more.")
+
+
+def show(reference: str | None, keyword: str | None, index: int | None, as_json: bool) -> None:
+    run = load_run(reference)
+    console = make_console()
+    if keyword is None and index is None:
+        if as_json:
+            print_json(run)
+        else:
+            print_summary(console, replace(run, hints=[]), whole=True)
+        return
+    chosen = replace(run, cases=_chosen(run, keyword, index), hints=[])
+    if as_json:
+        print_json(chosen)
+        return
+    labels = case_labels(run)
+    for place, case in enumerate(chosen.cases):
+        if place:
+            emit(console, "")
+        if index is None:
+            history.print_case(console, run, case, labels)
+        else:
+            history.print_trial(console, labels[case.key], case.trials[0])
+    print_notices(console, chosen if index is None else replace(chosen, cases=[]))
+
+
+def report(reference: str | None, files: Settings, as_json: bool) -> None:
+    paths = [path for path, _ in asked_for(files)]
+    if not paths and not as_json:
+        raise UsageError(
+            "Name a report to write: --junit-xml, --json-report, --markdown-report or "
+            "--html-report, each with a file. `kensa show` prints a run."
+        )
+    _refuse_to_overwrite([reference], replace(files, json_report=None))
+    run = load_run(reference)
+    write_reports(run, files)
+    for path in paths:
+        print(line(f"Wrote {path} from run {run.run_id}."), file=sys.stderr)
+    if as_json:
+        print_json(run)
+
+
+def compare(base: str, reference: str | None, as_json: bool) -> int:
+    baseline, run = load_baseline(base), load_run(reference)
+    if run.run_id == baseline.run_id:
+        itself = "This run is compared with itself. Name an earlier one as BASE."
+        run = replace(run, warnings=[*run.warnings, itself])
+    cases = [(case, case.trials) for case in run.cases]
+    judged = build_run(replace(run, hints=[]), cases, baseline=baseline)
+    if as_json and judged.comparison:
+        outcome = {"exit_code": judged.exit_code, "warnings": judged.warnings}
+        print_json({"run_id": run.run_id, **asdict(judged.comparison), **outcome})
+    else:
+        history.print_compared(make_console(), judged)
+    return judged.exit_code
+
+
+def merge(
+    references: list[str],
+    baseline: str | None,
+    min_suite_pass_rate: float | None,
+    files: Settings,
+    as_json: bool,
+) -> int:
+    _refuse_to_overwrite(references, files)
+    for path, _ in asked_for(files):
+        # A merge that is refused must not leave an earlier report to be read as its own.
+        if not baseline or path.resolve() != Path(baseline).resolve():
+            remove_file(path)
+    gate = with_flags(Settings(), {"min_suite_pass_rate": min_suite_pass_rate})
+    now = datetime.datetime.now(datetime.UTC)
+    run = merge_shards(
+        [(reference, load_run(reference)) for reference in references],
+        run_id=new_run_id(now),
+        started_at=now.isoformat(),
+        baseline=load_baseline(baseline) if baseline else None,
+        min_suite_pass_rate=gate.min_suite_pass_rate,
+    )
+    try:
+        write_reports(run, files)
+        save_run(run)
+    finally:  # Verdicts are shown even if no file could be written.
+        print_summary(make_console(stderr=as_json), run)
+        if as_json:
+            print_json(run)
+    announce(run, sys.stderr if as_json else sys.stdout)
+    return run.exit_code
+
+
+def _chosen(run: Run, keyword: str | None, index: int | None) -> list[Case]:
+    """The cases that match, each with only the trial that was asked for."""
+    cases = select_cases(run.cases, keyword) if keyword else run.cases
+    names = listed(list(case_labels(run).values()), 8) or "none"
+    if not cases:
+        raise UsageError(f"No case of run {run.run_id} matches {keyword!r}. Its cases: {names}.")
+    if index is None:
+        return cases
+    if not keyword and len(cases) > 1:
+        raise UsageError(f"--trial needs a case. Choose one with -k: {names}.")
+    narrowed = [replace(c, trials=[t for t in c.trials if t.index == index]) for c in cases]
+    if not any(case.trials for case in narrowed):
+        held = sorted({trial.index for case in cases for trial in case.trials})
+        trials = listed([str(each) for each in held], 10) or "none"
+        raise UsageError(f"There is no trial {index} to show. The stored trials: {trials}.")
+    return [case for case in narrowed if case.trials]
+
+
+def _refuse_to_overwrite(references: list[str] | list[str | None], files: Settings) -> None:
+    inputs = {Path(reference).resolve() for reference in references if reference}
+    for path, _ in asked_for(files):
+        if path.resolve() in inputs:
+            raise UsageError(f"{path} is a result that is being read. Write the report elsewhere.")

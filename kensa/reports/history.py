@@ -1,0 +1,143 @@
+"""Looking back in the terminal: the stored runs, a case, a trial's span tree, a comparison."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from kensa.core.text import count, dollars
+from kensa.records.plan import CaseKey
+from kensa.records.run import Case, Run
+from kensa.records.trial import Trial
+from kensa.reports import overview, summary, wording
+from kensa.reports.failures import distinct_failures
+from kensa.reports.terminal import STYLES, emit, indented, named_rows, outcome_style
+from kensa.reports.trials import Entry, entries, trial_facts, trial_notes
+from kensa.results.store import Overview
+
+_KIND_STYLES = {"input": "blue", "output": "blue", "model": "cyan", "tool": "yellow"}
+# Deeper spans are drawn at this depth, so that their text keeps some room.
+_MAX_DEPTH = 8
+
+
+def print_runs(console: Console, runs: Sequence[Overview]) -> None:
+    table = _table("run", "outcome", "verdicts", ">passed", ">spent", ">time")
+    table.columns[0].no_wrap = True
+    for run in runs:
+        verdicts = Text(overview.verdict_counts(run.summary))
+        if run.replay_of:
+            verdicts.append(f" (replay of {wording.line(run.replay_of)})", "dim")
+        if run.shard:
+            verdicts.append(f" (shard {run.shard.index}/{run.shard.count})", "dim")
+        totals = run.summary
+        costs = (totals.cost_usd, totals.judge_cost_usd, totals.user_cost_usd)
+        spent = dollars(totals.known_spend_usd) + ("+" if None in costs else "")
+        table.add_row(
+            Text(wording.line(run.run_id)),
+            Text(overview.headline(run.exit_code).lower(), outcome_style(run.exit_code)),
+            verdicts,
+            Text("" if totals.pass_rate is None else wording.percent(totals.pass_rate)),
+            Text("" if run.replay_of else spent),
+            Text(wording.duration(run.duration_s * 1000)),
+        )
+    emit(console, table)
+
+
+def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, str]) -> None:
+    passes = f"{wording.passes(case)} trials"
+    if case.interval:
+        passes += f" (95% interval {wording.interval(case.interval)})"
+    standing = wording.standing(case, run)
+    facts = [
+        ("Test", wording.line(case.test)),
+        ("Tags", wording.line(", ".join(case.tags))),
+        ("Passed", passes),
+        ("Fails the run", ("yes" if case.fails_run else "no") + (standing and f" ({standing})")),
+    ]
+    title = Text.assemble((case.verdict, STYLES[case.verdict]), " ", labels[case.key], style="bold")
+    emit(console, title, indented(named_rows(row for row in facts if row[1])))
+    table = _table(">trial", "status", ">turns", ">cost", ">time", "tools")
+    for trial in case.trials:
+        table.add_row(
+            str(trial.index),
+            _status(trial),
+            "" if trial.llm_turns is None else str(trial.llm_turns),
+            Text(dollars(trial.cost_usd) if trial.steps else ""),
+            wording.duration(wording.trial_duration_ms(trial)),
+            Text(_tools(trial)),
+        )
+    if case.trials:
+        emit(console, "", indented(table))
+    summary.print_flakes(console, [case], labels)
+    summary.print_failures(console, distinct_failures([case]), labels)
+
+
+def print_trial(console: Console, label: str, trial: Trial) -> None:
+    title = Text.assemble(_status(trial), f" {label}, trial {trial.index}", style="bold")
+    tree = Tree(Text("\n").join([title, Text(trial_facts(trial), "dim")]), guide_style="dim")
+    parents = [tree]
+    for entry in entries(trial):
+        del parents[min(entry.depth, _MAX_DEPTH) + 1 :]
+        parents.append(parents[-1].add(_entry(entry)))
+    parts: list[RenderableType] = [tree, *(Text(note, "yellow") for note in trial_notes(trial))]
+    texts = (("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output))
+    for name, text in texts:
+        if text and text.strip():
+            parts += ["", Text(name, "bold"), indented(Text(wording.block(text)))]
+    emit(console, *parts)
+
+
+def print_compared(console: Console, run: Run) -> None:
+    """The comparison, and the cases that fail the run when it is judged against the baseline."""
+    summary.print_comparison(console, run, whole=True)
+    if failing := [case for case in run.cases if case.fails_run]:
+        labels = wording.case_labels(run)
+        title = Text(f"{count(len(failing), 'case')} failing the run", "bold")
+        emit(console, "", title, *summary.case_rows(console, run, failing, labels))
+        summary.print_flakes(console, failing, labels)
+    summary.print_notices(console, run)
+    summary.print_outcome(console, run)
+
+
+def _table(*columns: str) -> Table:
+    """A column whose name starts with `>` holds numbers."""
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for name in columns:
+        is_number = name.startswith(">")
+        table.add_column(
+            name.lstrip(">"),
+            justify="right" if is_number else "left",
+            no_wrap=is_number,
+            overflow="fold",
+        )
+    return table
+
+
+def _status(trial: Trial) -> Text:
+    return Text(f"{wording.MARKS[trial.status]} {wording.outcome(trial)}", STYLES[trial.status])
+
+
+def _tools(trial: Trial) -> str:
+    if trial.tools is None:
+        return "unknown" if trial.steps else ""
+    repeats = [(name, len(list(alike))) for name, alike in itertools.groupby(trial.tools)]
+    names = [wording.line(name) + (f" ({times})" if times > 1 else "") for name, times in repeats]
+    return wording.shorten(" → ".join(names), 300) or "none"
+
+
+def _entry(entry: Entry) -> RenderableType:
+    parts = [
+        Text(entry.kind, _KIND_STYLES.get(entry.kind, "magenta" if entry.kind == "judge" else "")),
+        Text(entry.name, "bold"),
+        Text(entry.problem, "red"),
+        Text(entry.facts, "dim"),
+    ]
+    if entry.start_ms and entry.duration_ms is not None:
+        parts.append(Text(f"at {wording.duration(entry.start_ms)}", "dim"))
+    said = [indented(Text(text)) for name, text in entry.texts if not name]
+    named = [row for row in entry.texts if row[0]]
+    title = Text("  ").join(part for part in parts if part)
+    return Group(title, *said, *([indented(named_rows(named))] if named else []))

@@ -1,0 +1,116 @@
+"""Joins the results of a suite's shards into the run that one machine would have produced."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import asdict, replace
+
+from kensa.core.errors import UsageError
+from kensa.records.plan import CaseKey
+from kensa.records.run import Run, RunHeader, Thresholds
+from kensa.results.build import build_run
+
+Source = tuple[str, Run]
+"""A shard's result, under the name that the user gave."""
+
+
+def merge_shards(
+    sources: Sequence[Source],
+    *,
+    run_id: str,
+    started_at: str,
+    baseline: Run | None = None,
+    min_suite_pass_rate: float | None = None,
+) -> Run:
+    shards = _in_order(sources)
+    thresholds = shards[0].thresholds
+    if min_suite_pass_rate is not None:
+        thresholds = replace(thresholds, min_suite_pass_rate=min_suite_pass_rate)
+    warnings = [each for shard in shards for each in shard.warnings]
+    compared_with = next((s.comparison.baseline for s in shards if s.comparison), None)
+    if compared_with and not baseline:
+        warnings.append(
+            f"The shards were compared with {compared_with}, and this merge with nothing. "
+            "Give `kensa merge` the same --baseline."
+        )
+    isolations = _distinct(shard.isolation for shard in shards if shard.isolation)
+    header = RunHeader(
+        run_id=run_id,
+        started_at=started_at,
+        duration_s=max(shard.duration_s for shard in shards),
+        fingerprint=shards[0].fingerprint,
+        thresholds=thresholds,
+        isolation=", ".join(isolations) or None,
+        stop=next((shard.stop for shard in shards if shard.stop), None),
+        warnings=_distinct(warnings),
+        hints=_distinct(hint for shard in shards for hint in shard.hints),
+    )
+    cases = [(case, case.trials) for shard in shards for case in shard.cases]
+    return build_run(header, cases, baseline=baseline)
+
+
+def _in_order(sources: Sequence[Source]) -> list[Run]:
+    """Every shard of one suite, once, or an error that says which is wrong."""
+    first_name, first = sources[0]
+    by_index: defaultdict[int, list[Source]] = defaultdict(list)
+    count = first.shard.count if first.shard else 0
+    for name, run in sources:
+        if not run.shard or run.replay_of:
+            what = "a replay" if run.replay_of else "a whole run"
+            raise UsageError(f"{name} is {what}, not a shard. Merge results of `--shard I/N`.")
+        if run.shard.count != count:
+            raise UsageError(
+                f"{name} is one of {run.shard.count} shards, but {first_name} is one of {count}. "
+                "Run every shard with the same N in --shard I/N."
+            )
+        if run.fingerprint != first.fingerprint:
+            raise UsageError(
+                f"{name} is a shard of another suite than {first_name}: their evals, cases or "
+                "trials differ. Run every shard from the same commit, with the same options."
+            )
+        if differing := _differing(run.thresholds, first.thresholds):
+            raise UsageError(
+                f"{name} and {first_name} ran with different thresholds: {differing}. "
+                "Run every shard with the same options."
+            )
+        by_index[run.shard.index].append((name, run))
+    _check_each_once(by_index, count)
+    _check_no_shared_case(sources)
+    return [by_index[index][0][1] for index in sorted(by_index)]
+
+
+def _differing(ours: Thresholds, theirs: Thresholds) -> str:
+    # A budget is a shard's own: one that ran out may have been resumed with more.
+    return ", ".join(
+        f"{name} {value} and {getattr(theirs, name)}"
+        for name, value in asdict(ours).items()
+        if value != getattr(theirs, name) and name != "max_cost_usd"
+    )
+
+
+def _check_each_once(by_index: dict[int, list[Source]], count: int) -> None:
+    problems = [
+        f"Shard {index}/{count} is repeated: {' and '.join(name for name, _ in given)}."
+        for index, given in sorted(by_index.items())
+        if given[1:]
+    ]
+    if missing := [f"{index}/{count}" for index in range(1, count + 1) if index not in by_index]:
+        noun, verb = ("Shards", "are") if missing[1:] else ("Shard", "is")
+        problems.append(f"{noun} {', '.join(missing)} {verb} missing.")
+    if problems:
+        raise UsageError(f"{' '.join(problems)} Give the result of each shard once.")
+
+
+def _check_no_shared_case(sources: Sequence[Source]) -> None:
+    holders: dict[CaseKey, str] = {}
+    for name, run in sources:
+        for case in run.cases:
+            if holders.setdefault(case.key, name) != name:
+                raise UsageError(
+                    f"Case {case.id!r} of {case.test} is in both {holders[case.key]} and {name}. "
+                    "Run every shard from the same commit, with the same options."
+                )
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))

@@ -37,12 +37,13 @@ _CARD = re.compile(
     re.ASCII,
 )
 _IBAN = re.compile(rf"{_START}[A-Z]{{2}}\d\d(?:[ \u00a0-]?[A-Z\d]){{11,30}}", re.I | re.ASCII)
+_WORD = re.compile(r"[A-Za-z0-9]+")
 _GAP = r"[ .\u00a0-]"
 _PHONE = re.compile(
     rf"{_START}(?:"
     rf"(?:\+(?!\d+\.\d+\b(?!\.\d))|00(?=\d{{1,3}} ))[1-9](?:[ ().\u00a0-]{{0,2}}\d){{7,14}}"
     rf"|(?:1{_GAP})?(?:\(\d{{3}}\){_GAP}?|\d{{3}}{_GAP})\d{{3}}{_GAP}\d{{4}}"
-    r"|(?!\d\d[./-]\d\d[./-]\d{4})\(?0[1-9](?=\d{0,3}[ )./-])"
+    r"|(?!\d\d[./-]\d\d[./-]\d{4})(?:\((?=\d{2,5}\)))?0[1-9](?=\d{0,3}[ )./-])"
     rf"(?:[ )./\u00a0-]{{0,2}}\d){{8,10}}"
     rf"){_END}",
     re.ASCII,
@@ -77,7 +78,7 @@ def phone_digits(text: str) -> str:
     return _digits(text)[-9:]
 
 
-def is_card(digits: str) -> bool:
+def _is_card(digits: str) -> bool:
     if not (13 <= len(digits) <= 19 and digits[0] in "23456"):
         return False
     doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
@@ -113,7 +114,7 @@ def _cards(text: str, start: int, end: int) -> Iterator[Private]:
         start = found.start() + 1
         # Three more digits are the end of a long number, or its security code.
         for stop in (found.start("more"), found.end()):
-            if stop > 0 and is_card(digits := _digits(text[found.start() : stop])):
+            if stop > 0 and _is_card(digits := _digits(text[found.start() : stop])):
                 yield Private(found.start(), stop, "card", digits)
                 start = stop
                 break
@@ -122,11 +123,16 @@ def _cards(text: str, start: int, end: int) -> Iterator[Private]:
 def _ibans(text: str, start: int, end: int) -> Iterator[Private]:
     """The pattern runs on into the words after the number, so the checksum picks the end."""
     while found := _IBAN.search(text, start, end):
-        start = found.start() + 1
-        for stop in range(found.start() + 15, found.end() + 1):
-            if text[stop : stop + 1].isalnum() or not text[stop - 1].isalnum():
-                continue
-            code = re.sub(r"\W", "", text[found.start() : stop]).upper()
-            number = "".join(str(int(each, 36)) for each in code[4:] + code[:4])
-            if len(code) >= 15 and int(number) % 97 == 1:
-                yield Private(found.start(), stop, "iban", code)
+        start, code, best = found.start() + 1, "", None
+        for word in _WORD.finditer(text, *found.span()):
+            code += word[0].upper()
+            # One run-on in 97 passes the checksum too.
+            if len(code) >= 15 and not (best and word[0].isalpha()) and _has_iban_checksum(code):
+                best = Private(found.start(), word.end(), "iban", code)
+        if best and not _WORD.match(text, best.end):
+            start = best.end
+            yield best
+
+
+def _has_iban_checksum(code: str) -> bool:
+    return int("".join(str(int(each, 36)) for each in code[4:] + code[:4])) % 97 == 1

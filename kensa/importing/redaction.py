@@ -14,7 +14,6 @@ from kensa.importing.private_text import (
     SECRET_NAME,
     Private,
     find_private,
-    is_card,
     phone_digits,
 )
 from kensa.records.imported import ImportedTrace
@@ -75,8 +74,7 @@ class Redactor:
             return self._placeholder("phone", phone_digits(text))
         if isinstance(value, str):
             return self.text(value)
-        is_private = is_card(text) or any(pattern.search(text) for pattern in self._patterns)
-        return self.text(text) if is_private else value
+        return value if (redacted := self.text(text)) == text else redacted
 
     def text(self, text: str) -> str:
         pieces, done = [], 0

@@ -31,8 +31,12 @@ class Group(Generic[S]):
     def absorb(self, inner: "Group[S]") -> None:
         self.members[:0] = inner.members
         self.id = inner.id or self.id
+        # A captured request keeps its own times, which lie within every other span of the call.
+        if CAPTURED in inner.sources:
+            self.start, self.end = inner.start, inner.end
+        elif CAPTURED not in self.sources:
+            self.start, self.end = min(self.start, inner.start), max(self.end, inner.end)
         self.sources |= inner.sources
-        self.start, self.end = min(self.start, inner.start), max(self.end, inner.end)
 
 
 def merge_by_id(groups: Iterable[Group[S]], key: Callable[[Group[S]], Hashable]) -> list[Group[S]]:

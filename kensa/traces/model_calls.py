@@ -12,6 +12,8 @@ from kensa.traces.dialects.values import amount
 from kensa.traces.merging import Group, merge_by_id, merge_contained
 
 _Group = Group[ModelSpan]
+# Around one request: the SDK's own span, an instrumentor's, a framework's and a helper's.
+_MAX_LAYERS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,10 @@ def count_model_calls(
     if len(groups) > 1:
         groups = merge_by_id(groups, lambda _: None)
         groups = merge_contained(groups, _tokens, lambda *_: True)
-        groups = merge_contained(groups, lambda _: True, _surrounds_capture)
+        for _ in range(_MAX_LAYERS):
+            before, groups = groups, merge_contained(groups, lambda _: True, _surrounds_capture)
+            if len(groups) == len(before):
+                break
     seen = [_combine(group, is_rejected=False) for group in groups]
     seen += [_combine(group, is_rejected=True) for group in rejected]
     return sorted(seen, key=lambda each: each.call.start_ns)

@@ -111,7 +111,7 @@ def _spellings(provider: str | None, model: str) -> Iterator[tuple[str | None, s
             yield prefix, bare
         yield None, bare or name
         # The list finds these only by their provider.
-        if name.startswith("text-embedding-"):
+        if name.startswith(("text-embedding-", "ft:")):
             yield "openai", name
         elif re.match(r"(?:\w+\.)?(?:anthropic|amazon|meta|mistral|cohere)\.", name):
             yield "aws", name

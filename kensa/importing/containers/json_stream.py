@@ -138,19 +138,24 @@ class JsonStream:
             if self._at - self._kept > MAX_RECORD_CHARS:
                 raise self._too_large()
             try:
-                value, self._at = _decoder.raw_decode(self._text, self._at)
+                value, end = _decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
-                # The longest token that the window's edge can cut is an escaped surrogate pair.
-                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if self._at_end or not is_cut:
+                is_open = error.msg.startswith("Unterminated")
+                if not self._may_be_cut(len(self._text) if is_open else error.pos):
                     raise _Unreadable(_explain(error), error.pos) from None
             except (ValueError, RecursionError):
                 raise _Unreadable("a value is nested too deeply or too long", self._at) from None
             else:
-                return value
+                if not self._may_be_cut(end):
+                    self._at = end
+                    return value
             if wanted >= MAX_RECORD_CHARS:
                 raise self._too_large()
             wanted = min(wanted * 4, MAX_RECORD_CHARS)
+
+    def _may_be_cut(self, position: int) -> bool:
+        """By the window's edge. The longest token that it can spoil is a pair of escapes."""
+        return not self._at_end and position > len(self._text) - 16
 
     def _too_large(self) -> _Unreadable:
         return _Unreadable(f"a record is longer than {MAX_RECORD_CHARS:,} characters", self._at)

@@ -1,0 +1,85 @@
+"""A known model is priced, cache and all. Anything else is unknown, never zero."""
+
+import pytest
+
+from kensa.records.settings import Price
+from kensa.traces.calls import ModelCall, Usage
+from kensa.traces.pricing import Unpriced, cost_of
+from made_spans import START_NS
+
+MILLION = Usage(input_tokens=1_000_000, output_tokens=0)
+CACHED = Usage(input_tokens=1000, output_tokens=100, cache_read_tokens=600, cache_write_tokens=300)
+
+
+def cost(model, usage=MILLION, prices=None, **fields):
+    call = ModelCall(
+        span_ids=(), start_ns=START_NS, end_ns=None, model=model, usage=usage, **fields
+    )
+    return cost_of(call, prices or {})
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "usd"),
+    [
+        ("openai", "gpt-4o-mini-2024-07-18", 0.15),
+        ("openai.chat", "GPT-4o-mini", 0.15),
+        (None, "openai/gpt-4o-mini", 0.15),
+        ("openai", "claude-haiku-4-5", 1),
+        (None, "claude-haiku-4-5-20251001", 1),
+        (None, "claude-3-5-haiku-latest", 0.8),
+        (None, "text-embedding-3-small", 0.02),
+        (None, "ft:gpt-4o-mini-2024-07-18:acme::abc", 0.3),
+        (None, "anthropic.claude-3-haiku-20240307-v1:0", 0.25),
+        ("gcp.gemini", "gemini-2.0-flash-001", 0.1),
+    ],
+)
+def test_list_prices(provider, model, usd):
+    assert cost(model, provider=provider) == pytest.approx(usd)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "my-model",
+        "claude-haiku-4-5-foo",
+        "claude-haiku-4-50",
+        "claude-haiku-4-5-20251001-foo",
+        "gpt-5-nano-foo",
+    ],
+)
+def test_a_made_up_name_has_no_price(model):
+    assert cost(model) == Unpriced(f"{model!r} has no price")
+
+
+def test_cached_tokens_and_searches_have_their_own_rates():
+    assert cost("claude-haiku-4-5", CACHED) == pytest.approx((100 + 60 + 375 + 500) / 1e6)
+    usage = Usage(
+        input_tokens=1000,
+        output_tokens=0,
+        cache_write_tokens=1000,
+        cache_write_1h_tokens=1000,
+        web_searches=1,
+    )
+    assert cost("claude-haiku-4-5", usage) == pytest.approx(0.002 + 0.01)
+
+
+def test_no_usage_or_no_model_is_unknown():
+    assert "has no usage" in cost("gpt-4o-mini", None).reason
+    assert "has no usage" in cost("mine", None, {"mine": Price(input=1, output=1)}).reason
+    assert "does not name its model" in cost(None).reason
+
+
+def test_the_users_own_prices():
+    prices = {"Mine": Price(input=2, output=10, cache_read=1)}
+    usd = pytest.approx((100 * 2 + 600 * 1 + 300 * 2 + 100 * 10) / 1e6)
+    assert cost("mine", CACHED, prices) == usd
+    assert cost("mine-2026-01-31", CACHED, prices) == usd
+    assert cost("weights.gguf", CACHED, prices, request_model="mine") == usd
+    assert isinstance(cost("mine-large", CACHED, prices), Unpriced)
+
+
+def test_stated_cost_outranks_own_prices_which_outrank_an_instrumentors_estimate():
+    prices = {"gpt-4o-mini": Price(input=2, output=0)}
+    assert cost("gpt-4o-mini", prices=prices, reported_cost_usd=0.0, estimated_cost_usd=3) == 0
+    assert cost("gpt-4o-mini", prices=prices, estimated_cost_usd=3) == 2
+    assert cost("gpt-4o-mini", estimated_cost_usd=3) == 3

@@ -38,6 +38,8 @@ def conclusion(comparison: Comparison) -> str:
         found.append(f"{count(cases, 'case')} regressed")
     if found:
         return f"{against}: {', and '.join(found)}."
+    if fallen := sum(map(_fell_to_none, comparison.changes)):
+        return f"{against}: no regression, though {count(fallen, 'case')} went from pass to fail."
     if comparison.too_few_trials == comparison.shared_cases:
         return f"{against}: no regression found, but too few trials to tell for any one case."
     return f"{against}: no regression."
@@ -74,15 +76,22 @@ def change_rows(run: Run) -> list[ChangeRow]:
             f"{_tally(each.before)} → {_tally(each.after)}",
             _remark(each),
         )
-        for each in sorted(changes, key=lambda each: _ORDER.index(each.change))
+        for each in sorted(changes, key=lambda each: (_ORDER.index(each.change), each.p_value or 0))
     ]
+
+
+def _fell_to_none(change: CaseChange) -> bool:
+    before, after = change.before, change.after
+    return bool(before and after and before.passes == before.trials and not after.passes)
 
 
 def _remark(change: CaseChange) -> str:
     if change.p_value is None:
         return ""
     if change.change in ("lower", "higher"):
-        return "within noise"
+        return (
+            "may be chance among this many flaky cases" if _fell_to_none(change) else "within noise"
+        )
     return _p(change.p_value) if change.p_value <= 0.025 else "too few trials to rule out chance"
 
 

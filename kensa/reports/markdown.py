@@ -16,7 +16,8 @@ _LABEL_WIDTH = 100
 _CASE_COLUMNS = ("Verdict", "Case", "Trials", "Passed", "95% interval", "Cost", "Time", "")
 # Whatever could be markup, a link, a mention or an emoji, in text that may be the user's.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&@#]|(?<![^\W_])_|_(?![^\W_])|://|www\.|:\w+:|\$(?!\d)", re.I)
-_WORD = re.compile(r"(`[^`]+`(?!\S))|\S+")
+# A code span, which is inert as it is, or any other word.
+_WORD = re.compile(r"(\(?`[^`]+`[.,;:)]*(?!\S))|\S+")
 
 
 def render_markdown(run: Run) -> bytes:

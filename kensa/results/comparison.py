@@ -35,7 +35,10 @@ def compare(
     after = {case.key: _measure(trials) for case, trials in cases if case.is_eval}
     shared = [key for key in after if key in before and after[key].tally.trials]
     pairs = {key: (before[key].tally, after[key].tally) for key in shared}
-    moved = _moved(pairs, _LEVEL / (shard.count if shard else 1))
+    p_value = drop_p_value(list(pairs.values())) if pairs and not shard else None
+    suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
+    level = _LEVEL / (shard.count if shard else 1)
+    moved = _moved(pairs, level, suite_is_steady=not shard and not suite_regressed)
 
     changes = []
     for key, now in after.items():
@@ -59,15 +62,13 @@ def compare(
         old, new = (average(list(side)) or 0.0 for side in zip(*known, strict=True))
         return Shift(before=old, after=new)
 
-    p_value = drop_p_value(list(pairs.values())) if pairs and not shard else None
-    suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
     return Comparison(
         baseline=baseline.run_id,
         regressed=suite_regressed or any(each.change == "regressed" for each in changes),
         suite_regressed=suite_regressed,
         suite_p_value=p_value,
         shared_cases=len(shared),
-        too_few_trials=sum(has_too_few_trials(pair, _LEVEL) for pair in pairs.values()),
+        too_few_trials=sum(map(has_too_few_trials, pairs.values())),
         pass_rate=shift(lambda measured: rate_of(measured.tally), mean),
         trial_cost_usd=shift(lambda measured: measured.cost_usd, mean),
         trial_duration_ms=shift(lambda measured: measured.duration_ms, _median),
@@ -75,7 +76,9 @@ def compare(
     )
 
 
-def _moved(pairs: dict[CaseKey, Pair], level: float) -> dict[CaseKey, CaseChange]:
+def _moved(
+    pairs: dict[CaseKey, Pair], level: float, *, suite_is_steady: bool
+) -> dict[CaseKey, CaseChange]:
     drop_level = level_per_case(list(pairs.values()), level)
     rise_level = level_per_case([(after, before) for before, after in pairs.values()], level)
     moved = {}
@@ -84,8 +87,9 @@ def _moved(pairs: dict[CaseKey, Pair], level: float) -> dict[CaseKey, CaseChange
         if not rise:
             continue
         p_value = drop_p_value([(after, before) if rise > 0 else (before, after)])
-        # Too few trials must never hide a case that went from always passing to never.
-        real = abs(rise) == 1 or is_significant(p_value, rise_level if rise > 0 else drop_level)
+        real = is_significant(p_value, rise_level if rise > 0 else drop_level)
+        # From every trial to none may be chance only if the tests had the power to say so.
+        real |= abs(rise) == 1 and (has_too_few_trials((before, after)) or not suite_is_steady)
         change: Change
         if rise > 0:
             change = "improved" if real else "higher"

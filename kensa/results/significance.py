@@ -16,6 +16,8 @@ Pair = tuple[Tally, Tally]
 
 # Dropping chances this small from the tails keeps a convolution of thousands of cases quick.
 _NEGLIGIBLE = 1e-18
+# Five trials a side can be dealt in 252 ways, and four in only 70.
+_FEWEST_DEALS = 200
 
 
 def is_significant(p_value: float, level: float) -> bool:
@@ -47,10 +49,10 @@ def level_per_case(pairs: Sequence[Pair], level: float) -> float:
     return level / shares
 
 
-def has_too_few_trials(pair: Pair, level: float) -> bool:
-    """Whether even a fall from all passes to none would not be significant."""
+def has_too_few_trials(pair: Pair) -> bool:
+    """Whether even a fall from all passes to none would be too weak to survive the correction."""
     before, after = pair
-    return not is_significant(1 / math.comb(before.trials + after.trials, after.trials), level)
+    return math.comb(before.trials + after.trials, after.trials) < _FEWEST_DEALS
 
 
 @functools.lru_cache(maxsize=1024)

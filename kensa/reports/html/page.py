@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import io
 from importlib.resources import files
 from typing import Any
 
@@ -45,7 +46,9 @@ def render_html(run: Run) -> bytes:
         changes=changes,
         distinct_failures=distinct_failures,
     )
-    return b"".join(part.encode() for part in page)
+    document = io.BytesIO()
+    document.writelines(part.encode() for part in page)
+    return document.getvalue()
 
 
 def _trial_data(cases: list[Case]) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from kensa.core.secrets import scrub, scrub_value
-from kensa.records.trial import Trial
+from kensa.records.trial import Judgement, Trial
 from kensa.results.flakes.partings import Move, Parting, PassingPaths, Path
 from kensa.results.flakes.values import ABSENT, STATUS, Fields, Part
 from kensa.results.verdicts import counts_as_failed
@@ -127,13 +127,15 @@ def _value(move: Move, part: Part, fields: Fields, other: Fields) -> str:
 def _without_parting(passing: list[Path], failing: list[Path]) -> Iterator[str]:
     errors = Counter(_ending(path) for path in failing if path.trial.status == "error")
     for ending, number in errors.most_common(_MAX_GROUPS):
-        yield f"{number} ended in {ending}, with no earlier step that sets them apart."
+        yield f"{number} ended in {ending}; no earlier step stands out."
     passed_answers = {_answers(path) for path in passing}
+    # A rejection that a passing trial also had is one that the test expects, or ignores.
+    tolerated = {each.criteria for path in passing for each in _rejections(path, set())}
     judged_alike, judged_apart, rest = [], [], []
     for path in failing:
         if path.trial.status == "error":
             continue
-        if all(judgement.passed for judgement in path.trial.judgements):
+        if not _rejections(path, tolerated):
             rest.append(path)
         elif _answers(path) and _answers(path) in passed_answers:
             judged_alike.append(path)
@@ -141,13 +143,14 @@ def _without_parting(passing: list[Path], failing: list[Path]) -> Iterator[str]:
             judged_apart.append(path)
     if judged_alike:
         yield (
-            f"Only the judge differs: it rejected in {_trials(judged_alike)} the same answer that "
-            f"passed in another{_reason(judged_alike)}"
+            f"Only the judge differs: {len(judged_alike)} failed with an answer that it passed "
+            f"in another trial{_reason(_rejections(judged_alike[0], tolerated)[0])}"
         )
     if judged_apart:
         yield (
             f"No tool call sets {_trials(judged_apart)} apart. The answers vary in wording, and "
-            f"the judge rejected these{_reason(judged_apart)}"
+            f"the judge rejected {len(judged_apart)}"
+            + _reason(_rejections(judged_apart[0], tolerated)[0])
         )
     if rest:
         yield _nothing_separates(passing, rest, passed_answers)
@@ -175,8 +178,12 @@ def _answers(path: Path) -> tuple[str | None, ...]:
     return tuple(step.text for move, step in path.steps.items() if move.tool is None)
 
 
-def _reason(paths: list[Path]) -> str:
-    rejection = next(each for each in paths[0].trial.judgements if not each.passed)
+def _rejections(path: Path, tolerated: set[str]) -> list[Judgement]:
+    rejected = (each for each in path.trial.judgements if not each.passed)
+    return [each for each in rejected if each.criteria not in tolerated]
+
+
+def _reason(rejection: Judgement) -> str:
     return f' ("{_cut(rejection.reasoning, width=160)}").' if rejection.reasoning else "."
 
 

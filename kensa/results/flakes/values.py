@@ -54,6 +54,10 @@ class Norm:
 
     def _learn(self, name: str, passing: Sequence[Fields], failing: Sequence[Fields]) -> None:
         """Keep the most exact form of the field on which the passing trials agree."""
+        # Free text in a call, such as a query, is taken for wording unless trials repeat it.
+        is_phrase = self._part == "arguments" and passing[0].get(name, ABSENT).count(" ") > 1
+        if is_phrase and len(passing) == len(failing) == 1:
+            return
         exact: Callable[[str], str] = str if self._part == "arguments" else _without_times
         forms = [exact, _without_ids] if len(passing) > 1 else [_without_ids]
         if self._part == "answer" and len(passing) > 1:

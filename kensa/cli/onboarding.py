@@ -34,8 +34,9 @@ def init(
 def doctor(as_json: JsonOption = False) -> None:
     """Run the smoke eval, and check that the harness reaches a real agent."""
     from kensa.core.errors import ExitCode
+    from kensa.importing.langfuse import CONNECTION_FILE, check_connection
     from kensa.onboarding.doctor import examine
 
-    checkup = examine({})
+    checkup = examine({"langfuse": check_connection} if CONNECTION_FILE.exists() else {})
     print_result(checkup, checkup.lines(), as_json=as_json)
     raise typer.Exit(ExitCode.PASSED if checkup.ready else ExitCode.FAILED)

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from kensa.authoring.case_files.columns import YAML_ADVICE
 from kensa.authoring.case_files.reading import read_text
 from kensa.core.errors import UsageError
 from kensa.core.files import check_version, write_file
@@ -194,10 +195,7 @@ def _as_problem(path: Path, error: Exception) -> Problem:
         line = error.line
     elif isinstance(error, MarkedYAMLError):
         line = (error.problem_mark or error.context_mark).line + 1
-        message = (
-            f"not valid YAML: {error.problem}. Check the indentation, and put text that holds "
-            "': ' or starts with a symbol in quotes."
-        )
+        message = f"not valid YAML: {error.problem}. {YAML_ADVICE}"
     elif isinstance(error, ReaderError):
         line = read_text(path, verbatim=True).count("\n", 0, error.position) + 1
         message = "YAML allows no control character. Remove it."

@@ -1,15 +1,17 @@
 """Checks that ideas would make sound tests, and that they agree with the imported traces."""
 
 import difflib
+import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
-from kensa.authoring.case import kensa_case
 from kensa.ideas.document import Entry
 from kensa.ideas.problems import Problem
 from kensa.ideas.store import read_folder
 from kensa.records.ideas import Checks
 from kensa.traces.imported import stored_traces
+
+_PLACEHOLDER = re.compile(r"\[[a-z]+-\d+\]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,9 @@ def lint() -> Linted:
         if entry.idea.status == "rejected":
             continue
         problems += unsound(entry)
+        if redacted := _PLACEHOLDER.search(str([entry.idea.case.input, entry.idea.case.messages])):
+            message = f"{redacted[0]} stands for a redacted value. Put in one for testing."
+            problems.append(entry.problem(message, "case", "input", warning=True))
         # Traces are not committed, so a fresh clone has none to compare with.
         if any_imported:
             problems += _against_traces(entry, found, tools)
@@ -56,6 +61,8 @@ def _faults(entry: Entry) -> Iterator[tuple[str, ...]]:
     elif case.input is not None and case.messages:
         yield "it has both input and messages. Remove one.", "case"
     elif case.messages:
+        from kensa.authoring.case import kensa_case
+
         try:
             kensa_case(id=entry.idea.id, messages=case.messages)
         except (ValueError, TypeError) as error:

@@ -121,8 +121,8 @@ def _loops(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
     for name, repeats in by_tool.items():
         needed = sum(min(times, _SAME_CALL_LIMIT) for times in repeats.values())
         if repeats.total() > (limit := min(needed, _SAME_TOOL_LIMIT)):
-            most = max(repeats.values())
-            alike = f", {most} of them alike" if most > _SAME_CALL_LIMIT else ""
+            arguments, most = repeats.most_common(1)[0]
+            alike = f", {most} of them alike" if most > 1 and arguments != "null" else ""
             yield Finding(
                 pattern=_pattern("loop", [name]),
                 kind="loop",
@@ -160,7 +160,8 @@ def _latency_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Find
 
 
 def _path(trace: ImportedTrace, calls: Sequence[ImportedCall], norms: Norms) -> Iterator[Finding]:
-    if trace.tools is None:
+    # A hole in the trace leaves the recorded calls true, but says nothing of their absence.
+    if trace.tools is None and not calls:
         return
     path = [name for name, _ in itertools.groupby(call.name for call in calls)]
     if path:

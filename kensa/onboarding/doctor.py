@@ -69,10 +69,7 @@ def examine(connections: Connections) -> Checkup:
         checks += _forking(run, settings)
     checks += [_judge(settings), *(_connection(name, check) for name, check in connections.items())]
     if SMOKE_EVAL.is_file():  # Otherwise this may not be the project's folder at all.
-        update_settings(
-            harness=Harness(ready=ready, status=diagnosis.status),
-            trace_source=next(iter(connections), "files"),
-        )
+        update_settings(harness=Harness(ready=ready, status=diagnosis.status))
     return Checkup(
         ready=ready,
         harness=diagnosis.status,

@@ -9,6 +9,8 @@ from kensa.onboarding.project import CONFTEST, SMOKE_EVAL
 from kensa.records.project import Readiness
 from kensa.records.trial import Trial
 
+# An echo may be cut short.
+_QUOTED_CHARS = 10
 _CALL_THE_AGENT = f"Make kensa_run in {CONFTEST} call your agent with case.input."
 _ASK_DIFFERENTLY = f"If it does, put two requests that your agent really handles in {SMOKE_EVAL}."
 _RECORD_CALLS = (
@@ -87,13 +89,14 @@ def _stubbed(trials: Sequence[Trial]) -> str | None:
     answers = [_said(trial, "output") for trial in trials]
     if _inputs_differ(trials) and len(set(map(_words, answers))) == 1:
         return f"gave different inputs the same answer, {clip(answers[0], 80)!r}"
-    asked = [_words(_said(trial, "input")) for trial in trials]
-    pairs = list(zip(asked, map(_words, answers), strict=True))
-    # An agent that returns the whole conversation quotes its input too, but adds an answer to it.
-    rests = {answer.replace(question, "") for question, answer in pairs}
-    if all(question in answer for question, answer in pairs) and len(rests) == 1:
-        return "echoes its input"
-    return None
+    pairs = [(_words(_said(each, "input")), _words(_said(each, "output"))) for each in trials]
+    # An agent that returns the whole conversation quotes its input too, but adds words of its own.
+    questions = " ".join(question for question, _ in pairs)
+    own = {
+        frozenset(word for word in answer.split() if word not in questions) for _, answer in pairs
+    }
+    quoted = all(question[:_QUOTED_CHARS] in answer for question, answer in pairs)
+    return "echoes its input" if quoted and len(own) == 1 else None
 
 
 def _inputs_differ(trials: Sequence[Trial]) -> bool:

@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+YAML_ADVICE = (
+    "Indent and separate with plain spaces, not tabs or no-break spaces, and put text that holds "
+    "': ' or starts with a symbol in quotes."
+)
+
 
 class Row(NamedTuple):
     line: int

@@ -28,6 +28,7 @@ def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
     records = _records(lines, start, separator)
     header_line, header = next(records, (0, []))
     names = columns.names(header, header_line)
+    last_named = max((index for index, name in enumerate(names) if name), default=0)
     for line, cells in records:
         if cells == header:  # Exports that were joined end to end.
             continue
@@ -35,7 +36,7 @@ def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
         for index, (name, cell) in enumerate(itertools.zip_longest(names, cells)):
             if name and cell is not None:
                 fields[name] = cell
-            elif cell and index >= len(names):
+            elif cell and index > last_named:
                 raise BadLine(
                     line,
                     f"{cell[:40]!r} lies beyond the last column of the header on line "

@@ -33,6 +33,8 @@ class _Decoder(json.JSONDecoder):
                 raise BadLine(
                     error.lineno, f"not valid JSON at column {error.colno}: {error.msg}."
                 ) from error
+            except ValueError as error:  # A number of thousands of digits.
+                raise BadLine(self._line_at(found.start()), f"not valid JSON: {error}.") from error
             yield self._line_at(found.start()), document
 
     def _parse_object(self, place: tuple[str, int], *options: Any) -> tuple[dict[str, Any], int]:

@@ -95,7 +95,7 @@ def _case(row: Row, id_column: str, input_column: str) -> KensaCase:
     messages = fields.pop("messages", None)
     if messages and (input_column == "messages" or not fields.get(input_column)):
         fields.pop("input", None)
-    elif input_column in fields:
+    elif fields.get(input_column) is not None:
         fields["input"] = fields[input_column]
     else:
         raise UsageError(f"{input_column!r} is missing. Give each case an input or messages.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from kensa.authoring.case_files.columns import BadLine, Columns, Row, refuse_repeats
+from kensa.authoring.case_files.columns import YAML_ADVICE, BadLine, Columns, Row, refuse_repeats
 
 _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
@@ -23,8 +23,7 @@ def yaml_rows(text: str, columns: Columns) -> list[Row]:
         mark = error.problem_mark or error.context_mark
         raise BadLine(
             mark.line + 1 if mark else 1,
-            f"not valid YAML: {error.problem}. Check the indentation, and put text that holds "
-            "': ' or starts with a symbol in quotes.",
+            f"not valid YAML: {error.problem}. {YAML_ADVICE}",
         ) from error
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -52,7 +51,7 @@ def _row(entry: Node, columns: Columns) -> Row:
         name = columns.name(written)
         try:
             typed = _as_typed(name, value) if written in columns else value
-            fields[name] = constructor.construct_document(typed)  # type: ignore[no-untyped-call]
+            fields[name] = constructor.construct_document(typed)
         except ValueError as error:  # Such as the date 2024-02-30.
             raise BadLine(
                 value.start_mark.line + 1, f"cannot read {name!r}: {error}. Put it in quotes."

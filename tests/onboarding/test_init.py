@@ -1,0 +1,137 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import typer
+import yaml
+
+from doc_examples import examples
+from idea_folder import kensa, kensa_json, write_ideas
+from kensa.cli.app import app
+from kensa.core.errors import UsageError
+from projects import ROOT
+
+CONFTEST = Path("tests/evals/conftest.py")
+SKILLS = sorted(ROOT.glob("kensa/onboarding/skills/*/SKILL.md"))
+
+
+@pytest.fixture(autouse=True)
+def _in_the_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def plain_pytest(project):
+    """Like the `pytest` command, -P leaves the working folder off the path."""
+    return project.python("-P", "-m", "pytest", "-p", "kensa", "tests/evals")
+
+
+def test_what_it_writes():
+    Path("requirements.txt").touch()
+    written = kensa_json("init", "--agent", "app:run", "--github-actions")["files"]
+    assert set(written.values()) == {"created"}
+    assert {Path(name) for name in [*written, "requirements.txt"]} == set(contents())
+    assert {".claude/skills/kensa-inspect/SKILL.md", ".agents/skills/kensa-generate/SKILL.md"} < {
+        *written
+    }
+    settings = json.loads(Path(".kensa/settings.json").read_text())
+    assert settings["harness"] == {"ready": False, "status": "unchecked"}
+    jsonschema.validate(
+        settings, json.loads((ROOT / "kensa/schemas/settings.schema.json").read_text())
+    )
+    workflow = Path(".github/workflows/kensa.yml").read_text()
+    assert re.sub(r'"3\.\d+"', '"3.12"', workflow) == examples("docs/ci.md", "yaml")[0]
+
+
+def test_git_ignores_traces_and_results_but_not_ideas():
+    Path(".kensa").mkdir()
+    Path(".kensa/.gitignore").write_text("notes.txt")
+    kensa("init")
+    subprocess.run(["git", "init", "-q"], check=True)
+    ignored = [".kensa/notes.txt", ".kensa/results/a.json", ".kensa/traces/imports/a.jsonl"]
+    asked = ["git", "check-ignore", *ignored, ".kensa/inspect/ideas.yaml", ".kensa/settings.json"]
+    assert subprocess.run(asked, capture_output=True, text=True).stdout.split() == ignored
+
+
+def test_a_second_run_overwrites_nothing():
+    kensa("init", "--agent", "app:run", "--github-actions")
+    for path, text in contents().items():
+        path.write_bytes(text + b"\n")
+    before = contents()
+    again = kensa_json("init", "--agent", "other:ask", "--github-actions")
+    assert (contents(), set(again["files"].values())) == (before, {"kept"})
+    assert "from other import ask" in again["next_step"]
+
+
+def test_the_placeholder_fails_with_instructions_until_an_agent_is_named(project):
+    kensa("init")
+    failed = plain_pytest(project)
+    assert failed.code == 1
+    assert "kensa init --agent MODULE:FUNCTION" in failed.out
+
+    project.write("app.py", "def run(text):\n    return 'Hi'\n")
+    assert kensa_json("init", "--agent", "app:run")["files"][str(CONFTEST)] == "updated"
+    assert "2 passed" in plain_pytest(project).out
+
+
+def test_an_async_method_under_src_works_in_plain_pytest(project):
+    project.write(
+        "src/shop/bot.py",
+        """
+        import asyncio
+
+        class Bot:
+            async def ask(self, text):
+                await asyncio.sleep(0)
+                return text if "Hello" in text else None
+
+        case = Bot()
+        """,
+    )
+    kensa("init", "--agent", "src/shop/bot.py:case.ask")
+    finished = plain_pytest(project)
+    assert "1 failed, 1 passed" in finished.out
+    assert "The agent returned no answer" in finished.out
+
+
+@pytest.mark.parametrize("options", [[], ["--agent", "app:run"]])
+def test_the_scaffold_passes_ruff(options):
+    kensa("init", *options)
+    for command in (["check", "--select", "E,F,I,B,UP,RUF"], ["format", "--check"]):
+        subprocess.run([sys.executable, "-m", "ruff", *command, "--isolated", "tests"], check=True)
+
+
+@pytest.mark.parametrize("agent", ["", "app", "app:", "a-b:run", "a:b()", "a:class", "../a.py:b"])
+def test_a_bad_agent_writes_nothing(agent):
+    with pytest.raises(UsageError, match="must be MODULE:FUNCTION"):
+        kensa("init", "--agent", agent)
+    assert contents() == {}
+
+
+@pytest.mark.parametrize("skill", SKILLS, ids=lambda path: path.parent.name)
+def test_a_skill_is_well_formed_and_names_only_real_commands(skill):
+    _, front_matter, body = skill.read_text().split("---\n", 2)
+    about = yaml.safe_load(front_matter)
+    assert about["name"] == skill.parent.name
+    assert 0 < len(about["description"]) <= 1024
+    named = re.findall(r"`kensa ([^`]+)`", body)
+    assert len(named) > 5
+    for line in named:
+        command, words = typer.main.get_command(app), shlex.split(line)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {option for parameter in command.params for option in parameter.opts}
+        assert {word for word in words if word.startswith("-")} <= options, line
+
+
+def test_the_skills_example_is_a_sound_idea():
+    write_ideas(examples("kensa/onboarding/skills/kensa-inspect/SKILL.md", "yaml")[0])
+    assert kensa_json("inspect", "lint") == {"ideas": 1, "errors": 0, "problems": []}

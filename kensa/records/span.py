@@ -33,3 +33,5 @@ class Exchange(Record, frozen=True, kw_only=True):
     content_type: str = ""
     response: str = ""
     """The decoded body, or what went wrong if no reply came."""
+    broken_by: str | None = None
+    """What went wrong, if the connection failed partway through the body."""

@@ -1,0 +1,38 @@
+"""Says on whose behalf the running code works. Tasks inherit that, and so do threads."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Literal
+
+from kensa.records.span import Actor
+
+Role = Literal[Actor, "test", "pool", "unknown"]
+"""`pool` is an executor's own machinery, which works for whoever submits to it."""
+
+_role: ContextVar[Role | None] = ContextVar("kensa_role", default=None)
+
+
+def current_role() -> Role:
+    inherited: Role = getattr(threading.current_thread(), "_kensa_role", "unknown")
+    return _role.get() or inherited
+
+
+def set_role(role: Role | None) -> None:
+    _role.set(role)
+
+
+def assign(thread: threading.Thread, role: Role) -> None:
+    vars(thread)["_kensa_role"] = role
+
+
+@contextlib.contextmanager
+def acting_as(role: Role) -> Iterator[None]:
+    """Calls made inside are recorded, priced and replayed under this role."""
+    previous = _role.get()
+    _role.set(role)
+    try:
+        yield
+    finally:
+        _role.set(previous)  # Not `reset`, which raises if a coroutine is closed elsewhere.

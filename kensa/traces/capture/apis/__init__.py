@@ -1,0 +1,1 @@
+"""Reads the requests and replies of each model API, as parts of OTel GenAI messages."""

@@ -1,0 +1,156 @@
+"""Wraps `send` in httpx and httpx2, to see each model request. It changes no request or reply."""
+
+import datetime
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kensa.traces.calls import CAPTURED, REJECTED
+from kensa.traces.capture.attempts import Attempt, recognise
+from kensa.traces.capture.audit import accounted_for, reach_model
+from kensa.traces.capture.bodies import ReplayedBody, WatchedBody, for_library
+from kensa.traces.capture.hosts import provider_at, runs_a_model
+from kensa.traces.capture.live import LiveSpan, Sink, active_sink, describe
+
+MISSING_KEY = re.compile(
+    "Missing credentials|api_key client option must be set|Could not resolve authentication method"
+)
+
+_patched: set[type] = set()
+
+
+def patch_clients(httpx: Any) -> None:
+    if httpx.Client in _patched:  # httpx2 can stand in for httpx.
+        return
+    _patched.add(httpx.Client)
+    sync_send, async_send = httpx.Client.send, httpx.AsyncClient.send
+
+    @functools.wraps(sync_send)
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        if (sink := active_sink()) is None:
+            return sync_send(client, request, **options)
+        with _Sending(httpx, sink, request) as sending:
+            if response := sending.replayed():
+                if not options.get("stream"):
+                    response.read()
+            else:
+                response = sync_send(client, request, **options)
+            return sending.watch(response)
+
+    @functools.wraps(async_send)
+    async def send_async(client: Any, request: Any, **options: Any) -> Any:
+        if (sink := active_sink()) is None:
+            return await async_send(client, request, **options)
+        with _Sending(httpx, sink, request) as sending:
+            if response := sending.replayed():
+                if not options.get("stream"):
+                    await response.aread()
+            else:
+                response = await async_send(client, request, **options)
+            return sending.watch(response)
+
+    httpx.Client.send = send
+    httpx.AsyncClient.send = send_async
+
+
+def patch_missing_key(openai: Any) -> None:
+    """With no key the SDK fails before any request, and an agent may swallow that too."""
+    original = openai.OpenAIError.__init__
+
+    def note(error: Exception, *args: Any, **kwargs: Any) -> None:
+        original(error, *args, **kwargs)
+        sink = active_sink()
+        if sink and args and MISSING_KEY.search(str(args[0])) and sink.owner() == "agent":
+            attributes = {CAPTURED: True, REJECTED: True, "gen_ai.operation.name": "chat"}
+            LiveSpan(sink, "agent", "chat", attributes).end(describe(error))
+
+    openai.OpenAIError.__init__ = note
+
+
+class _Sending:
+    def __init__(self, httpx: Any, sink: Sink, request: Any) -> None:
+        self._httpx = httpx
+        self._sink = sink
+        self._request = request
+        self._attempt: Attempt | None = None
+
+    def __enter__(self) -> "_Sending":
+        request, url = self._request, self._request.url
+        self._sink.did_io(f"sent a request to {url.host}")
+        if known := recognise(request):
+            self._attempt = Attempt(self._sink, request, *known)
+        else:
+            from_sdk = request.headers.get("user-agent", "").removeprefix("Async")
+            at_provider = bool(provider_at(url.host)) or from_sdk.startswith(
+                ("OpenAI", "Anthropic")
+            )
+            if runs_a_model(request.method, url.path, at_provider=at_provider):
+                reach_model(self._sink, f"{url.host}{url.path}")
+        self._was_accounted_for = accounted_for.get()
+        accounted_for.set(True)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        accounted_for.set(self._was_accounted_for)
+        if error is not None and self._attempt and not self._attempt.is_over:
+            self._attempt.unanswered(error)
+
+    def replayed(self) -> Any:
+        if not (self._attempt and self._sink.replaying):
+            return None
+        attempt = self._attempt
+        found = self._sink.recorded_reply(attempt.actor, attempt.path, attempt.request)
+        if isinstance(found, str):
+            # An exception from here would be taken for a lost connection, and retried.
+            body = msgspec.json.encode({"error": {"type": "kensa_replay", "message": found}})
+            return self._response(400, "application/json", body, retried=False)
+        exchange, retried = found
+        if exchange.status is None:
+            raise self._transport_error(exchange.response)
+        error = self._transport_error(exchange.broken_by) if exchange.broken_by else None
+        body = exchange.response.encode()
+        return self._response(exchange.status, exchange.content_type, body, error, retried=retried)
+
+    def watch(self, response: Any) -> Any:
+        if self._attempt is None:
+            return response
+        if hasattr(response, "_content"):
+            self._attempt.answered(response, response.content, read_all=True)
+        else:
+            watched = for_library(WatchedBody, self._httpx)
+            response.stream = watched(self._httpx, response, self._attempt)
+        return response
+
+    def _transport_error(self, described: str) -> Exception:
+        name, _, text = described.partition(": ")
+        kinds = {kind.__name__: kind for kind in _subclasses(self._httpx.TransportError)}
+        error: Exception = kinds.get(name, self._httpx.ReadTimeout)(text, request=self._request)
+        return error
+
+    def _response(
+        self,
+        status: int,
+        content_type: str,
+        body: bytes,
+        error: Exception | None = None,
+        *,
+        retried: bool,
+    ) -> Any:
+        # The SDKs obey these, so a recorded retry happens again, and without its wait.
+        retry = {"retry-after-ms": "1"} if retried else {"x-should-retry": "false"}
+        headers = {"content-type": content_type} | (retry if status >= 400 else {})
+        stream = for_library(ReplayedBody, self._httpx)(body, error)
+        response = self._httpx.Response(
+            status, headers=headers, stream=stream, request=self._request
+        )
+        response.elapsed = datetime.timedelta()
+        return response
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _subclasses(each)

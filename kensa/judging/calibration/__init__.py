@@ -1,0 +1,1 @@
+"""Measures a judge against examples that the user has labelled."""

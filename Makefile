@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := pytest -q -n 4 --dist loadfile
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: install format lint typecheck test check update-snapshots
+.PHONY: install format lint typecheck test check update-snapshots update-examples
+.PHONY: test-install test-lowest test-newest
 
 $(VENV)/.runtime: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -29,11 +31,32 @@ typecheck: install
 	$(BIN)/mypy
 
 test: install
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/$(PYTEST)
 
 check: lint typecheck test
 
 update-snapshots: install
 	$(BIN)/pytest -q tests/reports --inline-snapshot=fix
+
+update-examples: install
+	$(BIN)/python tests/support/schemas.py
+	$(BIN)/python tests/support/cli_reference.py
+
+test-install: install
+	$(BIN)/pytest -q tests/install/test_install.py
+
+# Kensa's own dependencies at their floors, and whatever test tools still fit beside them.
+test-lowest: install
+	$(PYTHON) -m venv .venv-lowest
+	$(BIN)/python tests/support/floors.py > .venv-lowest/floors.txt
+	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/floors.txt -e '.[dev]'
+	.venv-lowest/bin/$(PYTEST)
+
+test-newest:
+	test -d .cache/newest || micromamba create --yes --quiet --prefix $(abspath .cache/newest) \
+		--override-channels --channel conda-forge python
+	.cache/newest/bin/python -m venv .venv-newest
+	.venv-newest/bin/python $(PIP_INSTALL) -e '.[dev]'
+	.venv-newest/bin/$(PYTEST)
 
 -include fixtures/*/targets.mk tests/*/targets.mk

@@ -70,6 +70,19 @@ def write_file(path: Path, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
+def require_writable(path: Path) -> None:
+    """Find out now, before anything is spent, and leave no earlier file in its place."""
+    if path.is_file() or path.is_dir() or not path.exists():
+        write_file(path, b"\n")
+        remove_file(path)
+
+
+def remove_file(path: Path) -> None:
+    with writing(path):
+        if path.is_file() and not str(path).startswith("/dev/"):
+            path.resolve().unlink()
+
+
 def check_version(found: object, expected: str, source: object) -> None:
     """Refuse a document of another format, or of a newer version of this one."""
     if found == expected:
@@ -125,6 +138,9 @@ class LineWriter:
         with writing(self.path):
             while data:
                 data = data[self._file.write(data) :]
+
+    def fileno(self) -> int:
+        return self._file.fileno()
 
     def close(self) -> None:
         self._file.close()

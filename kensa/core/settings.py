@@ -190,3 +190,15 @@ def _require_known(name: str, known: Iterable[str], complaint: str) -> None:
         near = difflib.get_close_matches(name, list(known), n=1)
         cure = f"Did you mean {near[0]!r}?" if near else f"Use one of: {', '.join(known)}."
         raise UsageError(f"{complaint} {name!r}. {cure}")
+
+
+def notices_for(settings: Settings) -> list[str]:
+    """What every report must say about settings that weaken its verdicts."""
+    if settings.no_judge:
+        return ["--no-judge: judge checks were let through, and no judge was asked."]
+    if settings.judge_result:
+        return [
+            f"KENSA_JUDGE_RESULT={settings.judge_result}: judge checks were forced, "
+            "and no judge was asked."
+        ]
+    return []

@@ -5,8 +5,11 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -48,11 +51,11 @@ class Project:
 
     def start(self, *command, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.Popen(
             [sys.executable, *map(str, command)],
             cwd=self.path,
             env=self.env | (env or {}),
-            stdin=subprocess.DEVNULL,
             encoding="utf-8",
             **options,
         )
@@ -70,3 +73,55 @@ class Project:
 
     def pytest(self, *args, env=None):
         return self.python("-m", "pytest", "-p", "kensa", *args, env=env)
+
+    def evaluate(self, *args, env=None):
+        return self.kensa("eval", "--json", *args, env=env)
+
+    def evals(self, text, name="test_it.py"):
+        """Write an eval file. Its agent is the function `agent(case)`, if it defines one."""
+        return self.write(f"tests/evals/{name}", _EVAL_HEADER + textwrap.dedent(text))
+
+    def processes(self):
+        """Whatever is still at work in this folder."""
+        everything = psutil.process_iter(["cwd", "status"])
+        return [p for p in everything if p.info["cwd"] == str(self.path)]
+
+
+_EVAL_HEADER = """
+import os, time
+from pathlib import Path
+import pytest
+from kensa import record_llm_call, record_tool_call
+from kensa.pytest import judge, kensa_case
+
+def cases(*ids):
+    return pytest.mark.parametrize("case", [kensa_case(id=id, input=id) for id in ids])
+
+def note(*words, file="notes.txt"):
+    with open(file, "a") as notes:
+        notes.write(" ".join(map(str, words)) + "\\n")
+
+@pytest.fixture
+def trial(request):
+    return int(request.node.name.rpartition("trial")[2].rstrip("]"))
+
+@pytest.fixture
+def kensa_run():
+    return agent
+"""
+
+
+def notes(project, file="notes.txt"):
+    path = project.path / file
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def statuses(case):
+    return [trial["error_kind"] or trial["status"] for trial in case["trials"]]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)

@@ -1,0 +1,128 @@
+"""Orders go down from runner to host to trial process, and news comes back. Neither is stored."""
+
+from typing import Literal
+
+from kensa.records.base import Tagged
+from kensa.records.events import Hinted, Request, TrialMoved, Warned
+from kensa.records.plan import PlannedCase
+from kensa.records.trial import Fault, Trial, TrialId
+
+
+class Collect(Tagged, frozen=True, kw_only=True):
+    """The first order to a host."""
+
+    request: Request
+    broken_files: dict[str, Trial] = {}
+    """Files that hung or crashed an earlier host, each with its error. They are left alone."""
+    terminal: tuple[int, int] | None = None
+    """The descriptors on which a debugger talks to the user."""
+
+
+class Serve(Tagged, frozen=True, kw_only=True):
+    """The first order to a spawned trial process."""
+
+    collect: Collect
+    scratch: str
+    only: TrialId | None
+    """The one trial to collect, or None for a process that is reused."""
+    file: str
+
+
+class StartTrial(Tagged, frozen=True, kw_only=True):
+    id: TrialId
+    slot: int
+    log: str | None
+    """Where to write the trial's events, if anywhere."""
+    recording: str | None = None
+    """The log whose model replies are to be served again."""
+
+
+class StopTrials(Tagged, frozen=True, kw_only=True):
+    pass
+
+
+class Finish(Tagged, frozen=True, kw_only=True):
+    pass
+
+
+class Collecting(Tagged, frozen=True, kw_only=True):
+    file: str
+
+
+class CollectedCase(Tagged, frozen=True, kw_only=True):
+    case: PlannedCase
+    indices: list[int]
+    """The trials that were selected."""
+    outcome: Trial | None = None
+    """Set for a file that failed or was skipped as it was collected."""
+
+
+class Collected(Tagged, frozen=True, kw_only=True):
+    cases: list[CollectedCase]
+    files: dict[str, str] = {}
+    isolation: Literal["fork", "spawn", "reuse"] | None = None
+    shared_fixtures: list[str] = []
+    warnings: list[str] = []
+
+
+class Refused(Tagged, frozen=True, kw_only=True):
+    """pytest did not accept its arguments."""
+
+    message: str = ""
+    """Empty if pytest printed the reason instead."""
+
+
+class TrialLaunched(Tagged, frozen=True, kw_only=True):
+    id: TrialId
+    pid: int
+
+
+class TrialBegan(Tagged, frozen=True, kw_only=True):
+    """The process is past start-up, so the trial's own time runs from now."""
+
+
+class Throttled(Tagged, frozen=True, kw_only=True):
+    id: TrialId
+
+
+class StorageFailed(Tagged, frozen=True, kw_only=True):
+    message: str
+
+
+class TrialEnded(Tagged, frozen=True, kw_only=True):
+    id: TrialId
+    trial: Trial
+    fault: Fault | None = None
+    abandoned: bool = False
+    """True if it was stopped on the runner's order, and so has no outcome."""
+    cpu_s: float = 0.0
+    starved_s: float = 0.0
+    """How long it waited for a core."""
+    imported: list[str] = []
+    """The modules that it had to import itself."""
+
+
+class HostExited(Tagged, frozen=True, kw_only=True):
+    """Made by the link, when a host's channel closes."""
+
+    how: str
+    output: str = ""
+    lost: list[TrialId] | None = None
+    """The trials that went with it, if the link has other hosts and replaces this one itself."""
+
+
+Order = Collect | Serve | StartTrial | StopTrials | Finish
+News = (
+    Collecting
+    | Collected
+    | Refused
+    | TrialLaunched
+    | TrialBegan
+    | TrialMoved
+    | Throttled
+    | StorageFailed
+    | TrialEnded
+    | Warned
+    | Hinted
+    | HostExited
+)

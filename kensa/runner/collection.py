@@ -1,0 +1,98 @@
+"""Gets the plan from a host. A file that hangs or crashes it costs that file alone."""
+
+import os
+import queue
+import re
+from pathlib import Path
+
+from kensa.core.errors import ExitCode, KensaError, UsageError
+from kensa.core.output import last_stack
+from kensa.records.control import Collect, Collected, Collecting, HostExited, Refused
+from kensa.records.events import Request
+from kensa.records.trial import Trial
+from kensa.results.broken_files import broken_file, collection_error
+from kensa.runner.link import Interrupted, Link
+
+# An honest import of a large framework can take this long, however short the trials are.
+MIN_COLLECTION_S = 20.0
+
+
+class CollectionInterrupted(KensaError):
+    def __init__(self, signal: int) -> None:
+        super().__init__("Interrupted before any trial began.")
+        self.exit_code = ExitCode(128 + signal)
+
+
+def require_paths(paths: list[str]) -> None:
+    for path in paths:
+        if not Path(path.partition("::")[0]).exists():
+            raise UsageError(
+                f"{path} does not exist. Name the folder or file that holds your evals, "
+                "or run `kensa init` to make tests/evals."
+            )
+
+
+def collect(link: Link, request: Request) -> tuple[Collected, Collect]:
+    """The plan, and the order that would bring a new host to the same point."""
+    order = Collect(request=request)
+    while True:
+        answer = await_plan(link, order)
+        if isinstance(answer, Collected):
+            return answer, order
+        file, error = answer
+        if file in order.broken_files or not file.endswith(".py") or file.endswith("conftest.py"):
+            return Collected(cases=[broken_file(file, error)]), order
+        order = Collect(request=request, broken_files={**order.broken_files, file: error})
+
+
+def await_replacement(link: Link, order: Collect) -> str | None:
+    """Start a host in place of one that died. Returns what went wrong, if anything did."""
+    answer = await_plan(link, order)
+    if isinstance(answer, Collected):
+        return None if answer.isolation else "Its replacement could not collect the evals."
+    return answer[1].message
+
+
+def await_plan(link: Link, order: Collect) -> Collected | tuple[str, Trial]:
+    link.open(order)
+    limit_s = max(MIN_COLLECTION_S, order.request.settings.trial_timeout_s)
+    file, hung, refusal = None, False, None
+    while True:
+        try:
+            news = link.inbox.get(timeout=limit_s)
+        except queue.Empty:
+            hung = True
+            link.kill()
+            continue
+        match news:
+            case Interrupted():
+                raise CollectionInterrupted(news.signal)
+            case Collecting():
+                file = news.file
+            case Collected() if not hung:
+                return news
+            case Refused():
+                refusal = news.message
+            case HostExited() if refusal is not None:
+                raise UsageError(f"pytest refused to run: {refusal or _complaint(news.output)}")
+            case HostExited():
+                cause = (
+                    f"did not finish within {limit_s:g} s. "
+                    "Move slow work out of import time, or raise --trial-timeout"
+                    if hung
+                    else f"ended the process, which {news.how}"
+                )
+                return _blame(file, cause, news.output)
+
+
+def _blame(file: str | None, cause: str, output: str) -> tuple[str, Trial]:
+    stack = last_stack(output)
+    if file is None or not file.endswith(".py"):
+        conftest = re.search(r'File "(.*conftest\.py)"', stack or "")
+        file = os.path.relpath(conftest[1]) if conftest else file or "conftest.py"
+    return file, collection_error(f"Importing {file} {cause}.", stack or output or None)
+
+
+def _complaint(output: str) -> str:
+    lines = (line.rpartition("error: ")[2].removeprefix("ERROR: ") for line in output.splitlines())
+    return " ".join(line for line in lines if line and not line.startswith(("usage:", " ")))

@@ -1,0 +1,22 @@
+"""A host, started before the runner's own imports so that the two load side by side."""
+
+import os
+import sys
+from typing import IO
+
+from kensa.core import platform
+from kensa.core.output import Output
+
+
+class HostProcess:
+    def __init__(self, *, with_terminal: bool = False) -> None:
+        platform.adopt_orphans()
+        self.output = Output()
+        self.terminal = (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else None
+        self.process, self.incoming, self.outgoing = platform.start_worker(
+            self.output.file, self.terminal or ()
+        )
+
+
+def _duplicate(stream: IO[str]) -> int:
+    return os.dup(stream.fileno())

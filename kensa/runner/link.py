@@ -1,0 +1,96 @@
+"""The runner's line to a host: orders go down it, and news arrives in the runner's inbox."""
+
+import contextlib
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+from msgspec.structs import replace
+
+from kensa.core import platform
+from kensa.core.channel import Channel
+from kensa.records.control import Collect, Finish, HostExited, News, Order
+from kensa.runner.host_process import HostProcess
+
+_FINISH_S = 60.0
+"""For reused workers to end their session fixtures, and for coverage to be combined."""
+_STACK_DUMP_S = 1.0
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    signal: int
+
+
+Inbox = SimpleQueue[News | Interrupted]
+
+
+@contextlib.contextmanager
+def signals_to(inbox: Inbox) -> Iterator[None]:
+    """Ctrl-C and SIGTERM reach the loop as messages, like everything else."""
+    previous = {
+        number: signal.signal(number, lambda received, _: inbox.put(Interrupted(received)))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+class Link:
+    def __init__(self, started_early: HostProcess | None = None) -> None:
+        self.inbox: Inbox = SimpleQueue()
+        self._spare = started_early
+        self._host: HostProcess | None = None
+
+    def open(self, order: Collect) -> None:
+        """Start a host, in place of any that has exited."""
+        self.close(patiently=False)
+        self._host, self._spare = self._spare or HostProcess(), None
+        self._channel = Channel(self._host.incoming, self._host.outgoing, News)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        self._ended = threading.Thread(target=self._await_exit, args=(self._host,), daemon=True)
+        self._ended.start()
+        self.send(replace(order, terminal=self._host.terminal))
+
+    def send(self, order: Order) -> None:
+        self._channel.send(order)
+
+    def capacity(self) -> int | None:
+        """How many trials the far side runs at once, if that is its own decision."""
+        return None
+
+    def kill(self) -> None:
+        """End the host and all that it started. HostExited follows."""
+        if self._host:
+            self._host.process.terminate()  # It answers with its stack.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._host.process.wait(_STACK_DUMP_S)
+            self._host.process.kill()
+
+    def close(self, *, patiently: bool) -> None:
+        if self._host:
+            if patiently:
+                self.send(Finish())
+                self._ended.join(_FINISH_S)
+            self._host.process.kill()
+            self._ended.join()
+            self._channel.close()
+            self._host.output.file.close()
+            self._host = None
+
+    def _read(self) -> None:
+        while (news := self._channel.receive()) is not None:
+            self.inbox.put(news)
+
+    def _await_exit(self, host: HostProcess) -> None:
+        code = host.process.wait()
+        platform.kill_descendants()  # One of them may hold the channel open.
+        self._reader.join()
+        self.inbox.put(HostExited(how=platform.describe_exit(code), output=host.output.take()))

@@ -1,0 +1,243 @@
+"""The one loop that changes a run's state. Hosts, timers and signals all reach it as messages."""
+
+import contextlib
+import itertools
+import queue
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kensa.core.errors import StorageError
+from kensa.records.control import (
+    Collect,
+    HostExited,
+    News,
+    StartTrial,
+    StopTrials,
+    StorageFailed,
+    Throttled,
+    TrialEnded,
+    TrialLaunched,
+)
+from kensa.records.events import (
+    AttemptLost,
+    Hinted,
+    RunEvent,
+    RunStopped,
+    TrialFinished,
+    TrialMoved,
+    TrialStarted,
+    Warned,
+    WidthChanged,
+)
+from kensa.records.run import Stop
+from kensa.records.trial import TrialId
+from kensa.results.state import RunState
+from kensa.runner.budget import Budget
+from kensa.runner.collection import CollectionInterrupted, await_replacement
+from kensa.runner.journal import Journal
+from kensa.runner.link import Interrupted, Link
+from kensa.runner.recovery import settle
+from kensa.runner.schedule import Pending, Schedule
+from kensa.runner.stopping import StopRules, interrupted_by
+from kensa.runner.width import Width
+
+_RAMP_INTERVAL_S = 0.01
+_FIRST_RETRY_S = 0.5
+# A provider that asks for longer has a quota problem, and waiting would look like a hang.
+MAX_RETRY_AFTER_S = 600.0
+
+
+@dataclass
+class _Flight:
+    pending: Pending
+    slot: int
+    log: Path | None
+    pid: int | None = None
+
+
+class Loop:
+    def __init__(
+        self,
+        state: RunState,
+        link: Link,
+        order: Collect,
+        journal: Journal | None,
+        recordings: Mapping[TrialId, Path],
+        began: float,
+    ) -> None:
+        self._state = state
+        self._link = link
+        self._order = order
+        self._journal = journal
+        self._recordings = recordings
+        self._settings = state.request.settings
+        self._rules = StopRules(state)
+        self._budget = Budget(self._settings.max_cost_usd)
+        self._flights: dict[TrialId, _Flight] = {}
+        self._suspects: set[TrialId] = set()
+        self._show: Callable[[RunEvent], None] = lambda _: None
+        self._began = began - state.header.duration_s
+        self._next_ramp = 0.0
+        self._interrupted = False
+        self.most_at_once = 0
+        for trials in state.trials.values():
+            for trial in trials.values():
+                self._budget.note(trial)
+
+    @property
+    def elapsed_s(self) -> float:
+        return round(time.monotonic() - self._began, 3)
+
+    def emit(self, event: RunEvent) -> None:
+        self._state.apply(event)
+        self._show(event)
+        if self._journal and not isinstance(event, TrialMoved | WidthChanged):
+            try:
+                self._journal.write(event)
+            except StorageError as error:
+                self._journal = None
+                self.stop(Stop(reason="storage", message=str(error)))
+
+    def stop(self, stop: Stop) -> None:
+        """Start nothing more. Trials in flight are paid for, and may finish."""
+        earlier = self._state.header.stop
+        urgent = stop.reason in ("sigint", "sigterm", "storage", "internal")
+        if earlier is None or (urgent and earlier.reason != stop.reason):
+            self.emit(RunStopped(stop=stop))
+
+    def run(self, schedule: Schedule, width: Width, show: Callable[[RunEvent], None]) -> None:
+        self._schedule, self._width, self._show = schedule, width, show
+        while True:
+            wake_at = self._start_what_fits()
+            if not self._flights and (self._state.header.stop or not schedule):
+                break
+            timeout_s = None if wake_at is None else max(0.0, wake_at - time.monotonic())
+            with contextlib.suppress(queue.Empty):
+                self._hear(self._link.inbox.get(timeout=timeout_s))
+        self._show = lambda _: None
+
+    def hear_last_words(self) -> None:
+        while not self._link.inbox.empty():
+            if isinstance(news := self._link.inbox.get(), Warned | Hinted):
+                self.emit(news)
+
+    def _start_what_fits(self) -> float | None:
+        """Returns when to try again, if no message comes first."""
+        flights, width = self._flights, self._width
+        while not self._state.header.stop:
+            if (width.value, width.reason) != (self._state.width, self._state.width_reason):
+                self.emit(WidthChanged(width=width.value, reason=width.reason))
+            now = time.monotonic()
+            if (pending := self._schedule.peek(now)) is None:
+                return self._schedule.next_due()
+            if flights and (pending.alone or next(iter(flights.values())).pending.alone):
+                break
+            if not self._budget.allows(self._state.spent_usd, len(flights)):
+                if not flights:
+                    self.stop(self._rules.over_budget())
+                break
+            if len(flights) < width.value:
+                self._start(self._schedule.pop())
+            elif not width.may_grow:
+                break
+            elif now < self._next_ramp:
+                return self._next_ramp
+            else:
+                self._next_ramp = now + _RAMP_INTERVAL_S
+                width.grow([flight.pid for flight in flights.values()])
+        return None
+
+    def _start(self, pending: Pending) -> None:
+        taken = {flight.slot for flight in self._flights.values()}
+        slot = next(number for number in itertools.count() if number not in taken)
+        name = f"{self._state.started + 1:06}.jsonl"  # An id may hold anything, so it is no path.
+        log = self._journal.folder / name if self._journal else None
+        recording = self._recordings.get(pending.id)
+        self.emit(TrialStarted(id=pending.id, log=name))
+        self._flights[pending.id] = _Flight(pending, slot, log)
+        self.most_at_once = max(self.most_at_once, len(self._flights))
+        self._link.send(
+            StartTrial(
+                id=pending.id,
+                slot=slot,
+                log=str(log) if log else None,
+                recording=str(recording) if recording else None,
+            )
+        )
+
+    def _hear(self, news: News | Interrupted) -> None:
+        match news:
+            case TrialLaunched() if news.id in self._flights:
+                self._flights[news.id].pid = news.pid
+            case TrialEnded() if news.id in self._flights:
+                self._land(news)
+            case Throttled() if news.id in self._flights:
+                self._width.throttled(news.id, len(self._flights))
+            case TrialMoved() | Warned() | Hinted():
+                self.emit(news)
+            case StorageFailed():
+                self.stop(Stop(reason="storage", message=news.message))
+            case HostExited():
+                self._survive(news)
+            case Interrupted():
+                self._interrupt(news.signal)
+
+    def _land(self, ended: TrialEnded) -> None:
+        flight = self._flights.pop(ended.id)
+        self._width.ended(ended)
+        wait_s = self._wait_before_retry(ended)
+        if ended.abandoned:
+            self.emit(AttemptLost(id=ended.id, trial=ended.trial, retried=False))
+        elif wait_s is not None:
+            self.emit(AttemptLost(id=ended.id, trial=ended.trial))
+            self._schedule.put_back(flight.pending, time.monotonic() + wait_s)
+        else:
+            self._budget.note(ended.trial)
+            self.emit(
+                TrialFinished(
+                    id=ended.id, trial=ended.trial, fault=ended.fault, elapsed_s=self.elapsed_s
+                )
+            )
+            stop = self._rules.after(ended)
+            if stop and (self._schedule or stop.reason == "unpriced"):
+                self.stop(stop)
+
+    def _wait_before_retry(self, ended: TrialEnded) -> float | None:
+        fault, retries = ended.fault, self._state.retries[ended.id]
+        if not fault or fault.remedy != "retry" or retries >= self._settings.retries:
+            return None
+        if fault.retry_after_s is None:
+            return min(_FIRST_RETRY_S * 2.0**retries, 30.0)
+        return fault.retry_after_s if fault.retry_after_s <= MAX_RETRY_AFTER_S else None
+
+    def _interrupt(self, signal: int) -> None:
+        self.stop(interrupted_by(signal))
+        if self._interrupted:
+            self._link.close(patiently=False)
+        else:
+            self._link.send(StopTrials())
+        self._interrupted = True
+
+    def _survive(self, exit: HostExited) -> None:
+        """Any trial in flight may have killed the host. Each is tried alone before it is blamed."""
+        message = f"The pytest process that held this trial {exit.how}."
+        lost = list(self._flights) if exit.lost is None else exit.lost
+        for trial_id in filter(self._flights.__contains__, lost):
+            flight = self._flights.pop(trial_id)
+            event = settle(trial_id, flight.log, self._settings, message)
+            if isinstance(event, AttemptLost) and not self._interrupted:
+                if trial_id in self._suspects:
+                    event = TrialFinished(id=trial_id, trial=event.trial, elapsed_s=self.elapsed_s)
+                else:
+                    self._suspects.add(trial_id)
+                    alone = flight.pending.alone or exit.lost is None
+                    self._schedule.put_back(Pending(trial_id, alone), 0.0)
+            self.emit(event)
+        if exit.lost is None and self._schedule and not self._state.header.stop:
+            try:
+                if problem := await_replacement(self._link, self._order):
+                    self.stop(Stop(reason="internal", message=f"{message} {problem}"))
+            except CollectionInterrupted as interruption:
+                self.stop(interrupted_by(interruption.exit_code - 128))

@@ -1,0 +1,110 @@
+"""All that Kensa takes from pytest's private side, so that an upgrade has one place to break."""
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import pytest
+from _pytest._io import TerminalWriter
+from _pytest.config import ConftestImportFailure
+from _pytest.runner import pytest_runtest_protocol
+from _pytest.scope import Scope
+
+__all__ = ["ConftestImportFailure"]
+
+_PLACEHOLDER = "_kensa_trial"
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """One set of a test's parameters."""
+
+    spec: Any
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: value for name, value in self.spec.params.items() if name != _PLACEHOLDER}
+
+    @property
+    def ids(self) -> list[str]:
+        return list(self.spec._idlist)
+
+    @property
+    def marks(self) -> list[pytest.Mark]:
+        return list(self.spec.marks)
+
+    def carrying(self, trial: object, ids: list[str]) -> "Call":
+        spec = dataclasses.replace(
+            self.spec,
+            params={**self.spec.params, _PLACEHOLDER: trial},
+            _arg2scope={**self.spec._arg2scope, _PLACEHOLDER: Scope.Function},
+            _idlist=ids,
+        )
+        return Call(spec)
+
+
+def calls_of(metafunc: pytest.Metafunc) -> list[Call]:
+    return [Call(spec) for spec in metafunc._calls]
+
+
+def bare_call(metafunc: pytest.Metafunc) -> Call:
+    """The one call of a test that has no parameters."""
+    metafunc.fixturenames.append(_PLACEHOLDER)
+    metafunc.parametrize(_PLACEHOLDER, [None], indirect=True)
+    metafunc.fixturenames.remove(_PLACEHOLDER)
+    return Call(dataclasses.replace(metafunc._calls[0], _idlist=[]))
+
+
+def set_calls(metafunc: pytest.Metafunc, calls: list[Call]) -> None:
+    metafunc._calls = [call.spec for call in calls]
+
+
+def carried_by(item: pytest.Item) -> Any:
+    return item.callspec.params.get(_PLACEHOLDER) if hasattr(item, "callspec") else None
+
+
+def run_once(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+    """pytest's own protocol, which no rerun plugin has replaced."""
+    return pytest_runtest_protocol(item, nextitem)
+
+
+def keeping_session(item: pytest.Item) -> pytest.Item:
+    """A `nextitem` under which everything but session fixtures is torn down."""
+    return cast(pytest.Item, item.session)
+
+
+def tear_down_session(session: pytest.Session) -> None:
+    session._setupstate.teardown_exact(None)
+
+
+def arguments_of(item: pytest.Function) -> dict[str, Any]:
+    return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
+
+
+def fixtures_of(item: pytest.Item) -> Iterator[pytest.FixtureDef[Any]]:
+    if isinstance(item, pytest.Function):
+        for definitions in item._fixtureinfo.name2fixturedefs.values():
+            yield from definitions[-1:]
+
+
+def collection_error(report: pytest.CollectReport) -> BaseException | None:
+    call = getattr(report, "call", None)
+    return call.excinfo.value if call and call.excinfo else None
+
+
+def temporary_root(config: pytest.Config) -> Path:
+    root: Path = cast(Any, config)._tmp_path_factory.getbasetemp()
+    return root
+
+
+def use_temporary_root(config: pytest.Config, path: Path) -> None:
+    factory = cast(Any, config)._tmp_path_factory
+    factory._given_basetemp, factory._basetemp = path, None
+
+
+def silence_terminal(config: pytest.Config) -> None:
+    """Keeps pytest's progress marks out of a trial's output."""
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        reporter._tw = TerminalWriter(io.StringIO())

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
+from kensa.authoring.case import kensa_case
 from kensa.ideas.document import Entry
 from kensa.ideas.problems import Problem
 from kensa.ideas.store import read_folder
@@ -61,8 +62,6 @@ def _faults(entry: Entry) -> Iterator[tuple[str, ...]]:
     elif case.input is not None and case.messages:
         yield "it has both input and messages. Remove one.", "case"
     elif case.messages:
-        from kensa.authoring.case import kensa_case
-
         try:
             kensa_case(id=entry.idea.id, messages=case.messages)
         except (ValueError, TypeError) as error:

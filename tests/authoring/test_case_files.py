@@ -34,6 +34,7 @@ CHAT = '"[{""role"": ""user"", ""content"": ""Hi""}]"'
 REFUSED = [
     ("a.csv", "", "a.csv holds no cases"),
     ("a.csv", "id,input\n,\n", "a.csv holds no cases"),
+    ("a.csv", "id,input\na,\nb,\n", "'input' is empty in every row"),
     ("a.json", "[]", "a.json holds no cases"),
     ("a.json", '{"cases": []}', "a.json holds no cases"),
     ("a.yaml", "# later\n", "a.yaml holds no cases"),
@@ -55,6 +56,7 @@ REFUSED = [
     ("a.json", '[{"id": 1,\n "input": }]', "line 2: not valid JSON"),
     ("a.json", '[{"id": 1, "input": ' + "9" * 5000 + "}]", "line 1: not valid JSON"),
     ("a.json", "[" * 5000, "nested too deeply"),
+    ("a.yaml", "[" * 100_000, "nest"),
     ("a.csv", "name,input\na,b\n", "no 'id' column, only 'name', 'input'"),
     ("a.csv", "id,question,answer\na,b,c\n", 'load_cases(..., input="column")'),
     ("a.csv", "id,input,ID\na,b,c\n", "line 1: 'id' is there twice"),

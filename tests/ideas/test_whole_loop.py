@@ -3,6 +3,7 @@
 import shlex
 
 from doc_examples import examples
+from idea_folder import kensa_in
 from scripted_model import Call, Reply, ScriptedModel
 
 AGENT = """
@@ -30,7 +31,7 @@ PRODUCTION = """
     import kensa, shop
 
     kensa.instrument("traces")
-    for question in ["Where is order 7? I am ada@example.com.", "Is order 8 late?", "Hello!"]:
+    for question in ["I am ada@example.com. Where is order 7?"] * 2 + ["Hello!"]:
         with kensa.record_span("request"):
             shop.answer(question)
 """
@@ -53,7 +54,9 @@ def test_the_generated_eval_passes_until_the_agent_stops_calling_its_tool(projec
         printed = {}
         for line in examples("docs/traces-to-evals.md", "sh")[0].splitlines():
             _, *words = shlex.split(line)
-            finished = project.kensa(*words, "--json")
+            finished = (
+                project.evaluate() if words == ["eval"] else kensa_in(project, *words, "--json")
+            )
             assert finished.code == 0, finished.text
             printed[words[1] if words[0] == "inspect" else words[0]] = finished
 

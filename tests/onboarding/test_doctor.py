@@ -1,5 +1,6 @@
 import json
 
+from idea_folder import kensa_in
 from scripted_model import Reply, ScriptedModel
 
 
@@ -27,9 +28,9 @@ def test_a_real_agent_is_ready_and_each_warning_has_its_cure(project):
     )
     project.write("pyproject.toml", '[tool.kensa]\ntrials = 5\njunit_xml = "report.xml"\n')
     project.write(".kensa/settings.json", '{"schema": "kensa.settings/1", "team": "support"}')
-    project.kensa("init", "--agent", "app:run")
+    kensa_in(project, "init", "--agent", "app:run")
 
-    doctor = project.kensa("doctor", "--json")
+    doctor = kensa_in(project, "doctor", "--json")
 
     assert (doctor.code, doctor.json["ready"]) == (0, True)
     assert (doctor.json["model_calls"], doctor.json["tools"]) == ({"home-made": 2}, {"lookup": 2})
@@ -54,8 +55,8 @@ def test_a_real_agent_is_ready_and_each_warning_has_its_cure(project):
 def test_a_stub_exits_1_and_loses_its_readiness(project):
     project.write("app.py", "def run(text):\n    return f'Echo: {text}'\n")
     project.write(".kensa/settings.json", '{"schema":"kensa.settings/1","harness":{"ready":true}}')
-    project.kensa("init", "--agent", "app:run")
-    doctor = project.kensa("doctor")
+    kensa_in(project, "init", "--agent", "app:run")
+    doctor = kensa_in(project, "doctor")
     assert doctor.code == 1
     assert "The harness is a stub: it echoes its input" in doctor.out
     assert "Model calls seen: none\nTools seen: none\nNot ready" in doctor.out
@@ -63,8 +64,8 @@ def test_a_stub_exits_1_and_loses_its_readiness(project):
 
 
 def test_an_agent_that_cannot_be_imported_is_named(project):
-    project.kensa("init", "--agent", "nowhere:run")
-    doctor = project.kensa("doctor", "--json")
+    kensa_in(project, "init", "--agent", "nowhere:run")
+    doctor = kensa_in(project, "doctor", "--json")
     assert (doctor.code, doctor.json["harness"]) == (1, "broken")
     assert "No module named 'nowhere'" in checks(doctor)["harness"]["message"]
 
@@ -73,13 +74,13 @@ def test_a_connection_without_its_keys_is_a_warning(project):
     with ScriptedModel(lambda request: Reply(status=500)) as server:
         stored = {"schema": "kensa.connection/1", "provider": "langfuse", "endpoint": server.url}
         project.write(".kensa/connections/langfuse.json", json.dumps(stored))
-        found = checks(project.kensa("doctor", "--json"))["langfuse"]
+        found = checks(kensa_in(project, "doctor", "--json"))["langfuse"]
     assert found["level"] == "warning"
     assert "LANGFUSE_PUBLIC_KEY" in found["cure"]
 
 
 def test_outside_a_project_it_points_to_init_and_writes_nothing(project):
-    doctor = project.kensa("doctor", "--json")
+    doctor = kensa_in(project, "doctor", "--json")
     assert doctor.code == 1
     assert "kensa init" in checks(doctor)["harness"]["cure"]
     assert not list(project.path.iterdir())

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from idea_folder import kensa_in
 from kensa.onboarding.readiness import diagnose
 from kensa.records.run import Run
 from projects import Project
@@ -76,7 +77,7 @@ HARNESSES = """
 def diagnoses(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("harnesses"))
     project.write("tests/evals/conftest.py", HARNESSES)
-    project.kensa("init")
+    kensa_in(project, "init")
     run = msgspec.convert(project.kensa("eval", "--json").json, Run)
     trials = {}
     for case in run.cases:

@@ -1,13 +1,17 @@
 """A project with imported traces and ideas, whose commands run in this process."""
 
+import contextlib
 import json
+import os
 from pathlib import Path
+from unittest import mock
 
 from typer.testing import CliRunner
 
 from kensa.cli.app import app
 from kensa.core.files import IMPORTS_DIR, encode
 from kensa.records.imported import ImportedCall, ImportedTrace
+from projects import Finished
 
 IDEAS = Path(".kensa/inspect/ideas.yaml")
 
@@ -36,6 +40,13 @@ def write_ideas(text):
 
 def kensa(*args):
     return CliRunner().invoke(app, args, catch_exceptions=False)
+
+
+def kensa_in(project, *args):
+    """Like `project.kensa`, without the second that a new process costs."""
+    with contextlib.chdir(project.path), mock.patch.dict(os.environ, project.env, clear=True):
+        result = kensa(*args)
+    return Finished(result.exit_code, result.stdout, result.stderr)
 
 
 def kensa_json(*args):

@@ -31,7 +31,9 @@ class _Decoder(json.JSONDecoder):
                 document, end = self.raw_decode(self._text, found.start())
             except json.JSONDecodeError as error:
                 raise BadLine(
-                    error.lineno, f"not valid JSON at column {error.colno}: {error.msg}."
+                    error.lineno,
+                    f"not valid JSON at column {error.colno}: {error.msg}. "
+                    "JSON allows no comment, trailing comma, single quote or Markdown fence.",
                 ) from error
             except ValueError as error:  # A number of thousands of digits.
                 raise BadLine(self._line_at(found.start()), f"not valid JSON: {error}.") from error

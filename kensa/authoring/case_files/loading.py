@@ -1,20 +1,16 @@
 """Turns the rows of a file into cases."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from kensa.authoring.case import KensaCase, kensa_case
 from kensa.authoring.case_files.columns import Row
 from kensa.authoring.case_files.reading import read_rows
 from kensa.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from kensa.authoring.case import KensaCase
 
 _loaded: set[Path] = set()
 
@@ -77,12 +73,12 @@ def _cases_in(file: Path, id_column: str, input_column: str | None) -> list[Kens
             raise UsageError(f"{shown}, line {row.line}: {error}") from error
         first_lines[case.id] = row.line
         cases.append(case)
+    if len(cases) > 1 and all(case.input == "" for case in cases):
+        raise UsageError(f"{shown}: {input_column or 'input'!r} is empty in every row. Fill it in.")
     return cases
 
 
 def _case(row: Row, id_column: str, input_column: str) -> KensaCase:
-    from kensa.authoring.case import kensa_case
-
     fields = dict(row.fields)
     case_id = fields.get(id_column)
     if case_id is None or not str(case_id).strip():

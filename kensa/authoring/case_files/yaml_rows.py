@@ -11,11 +11,22 @@ _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
 
 
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+    """libyaml's parser reads `{content: Why?}`, which PyYAML's own refuses.
+
+    Python's composer goes on top, because the C one crashes on deep nesting.
+    """
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+
 def yaml_rows(text: str, columns: Columns) -> list[Row]:
     try:
         return [
             _row(entry, columns)
-            for document in yaml.compose_all(text, yaml.SafeLoader)
+            for document in yaml.compose_all(text, _Loader)
             for entry in _entries(document, columns)
             if entry.tag != _NULL
         ]
@@ -26,7 +37,7 @@ def yaml_rows(text: str, columns: Columns) -> list[Row]:
             f"not valid YAML: {error.problem}. {YAML_ADVICE}",
         ) from error
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise BadLine(line, "YAML allows no control character. Remove it.") from error
 
 

@@ -9,7 +9,7 @@ from kensa.core.errors import KensaError
 from kensa.core.settings import load_settings
 from kensa.core.text import dollars
 from kensa.judging.client import choose_model
-from kensa.onboarding.project import SMOKE_EVAL, update_settings
+from kensa.onboarding.project import SETTINGS_FILE, SMOKE_EVAL, update_settings
 from kensa.onboarding.readiness import Diagnosis, diagnose
 from kensa.onboarding.smoke import run_smoke_eval
 from kensa.records.project import Harness, Readiness
@@ -55,6 +55,8 @@ class Checkup:
 
 def examine(connections: Connections) -> Checkup:
     settings = load_settings()
+    if SETTINGS_FILE.exists():
+        update_settings()  # Refuses a damaged file before the agent has cost anything.
     run = run_smoke_eval()
     if isinstance(run, Run):
         trials = [trial for case in run.cases for trial in case.trials]

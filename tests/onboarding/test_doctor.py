@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from idea_folder import kensa_in
+from kensa.core.errors import UsageError
 from scripted_model import Reply, ScriptedModel
 
 
@@ -84,3 +87,10 @@ def test_outside_a_project_it_points_to_init_and_writes_nothing(project):
     assert doctor.code == 1
     assert "kensa init" in checks(doctor)["harness"]["cure"]
     assert not list(project.path.iterdir())
+
+
+def test_newer_settings_are_refused_and_kept(project):
+    newer = project.write(".kensa/settings.json", '{"schema": "kensa.settings/2"}')
+    with pytest.raises(UsageError, match="settings/2"):
+        kensa_in(project, "doctor")
+    assert newer.read_text() == '{"schema": "kensa.settings/2"}'

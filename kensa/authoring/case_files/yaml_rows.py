@@ -11,7 +11,7 @@ _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
 
 
-class _Loader(yaml.composer.Composer, yaml.CSafeLoader):  # type: ignore[misc]
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
     """libyaml's parser reads `{content: Why?}`, which PyYAML's own refuses.
 
     Python's composer goes on top, because the C one crashes on deep nesting.

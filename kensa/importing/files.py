@@ -39,7 +39,8 @@ def _read_file(path: Path, progress: Progress) -> Iterator[Item]:
             try:
                 for found in JsonStream(text):
                     if isinstance(found, Broken):
-                        yield Problem(f"{name}, {found.place}", found.cause, last_trace_id)
+                        harmed = None if found.is_stray else last_trace_id
+                        yield Problem(f"{name}, {found.place}", found.cause, harmed)
                     elif item := read_record(found, name):
                         last_trace_id = item.trace_id if isinstance(item, Span) else last_trace_id
                         yield item

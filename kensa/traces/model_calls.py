@@ -139,14 +139,7 @@ def _combine(group: _Group, *, is_rejected: bool) -> SeenCall:
     members = sorted(group.members, key=lambda each: each.source != CAPTURED)
     best = members[0]
     is_captured = best.source == CAPTURED
-    reply = max(
-        members,
-        key=lambda each: (
-            each.reply.is_recorded,
-            each.source == CAPTURED,
-            len(each.reply.requests),
-        ),
-    ).reply
+    reply = max(members, key=_reply_rank).reply
     spans = [each.span for each in members]
     request_model = next((each.request_model for each in members if each.request_model), None)
     call = ModelCall(
@@ -163,6 +156,12 @@ def _combine(group: _Group, *, is_rejected: bool) -> SeenCall:
         error=best.span.error,
     )
     return SeenCall(call, reply, members, is_rejected)
+
+
+def _reply_rank(seen: ModelSpan) -> tuple[bool, bool, bool, int]:
+    """Capture outranks the rest, unless a framework found requests in what it took for text."""
+    requests = len(seen.reply.requests)
+    return seen.reply.is_recorded, requests > 0, seen.source == CAPTURED, requests
 
 
 def _usage(members: list[ModelSpan]) -> Usage | None:

@@ -35,13 +35,17 @@ def _reply_gaps(turns: Sequence[SeenCall], tools: Tools) -> Iterator[str]:
     unasked = [call.start_ns for call in tools.calls if call.requested_by is None]
     claimed = 0
     for turn in turns:
-        name = turn.members[0].span.name
-        for kind in (kind for each in turn.members for kind in each.reply.unknown_types):
+        best = turn.members[0]
+        name = best.span.name
+        # What capture read from the wire settles what an instrumentor may have renamed.
+        is_settled = best.source == CAPTURED and best.reply.is_recorded
+        replies = [each.reply for each in ([best] if is_settled else turn.members)]
+        for kind in (kind for reply in replies for kind in reply.unknown_types):
             yield (
                 f"A model's reply held {kind!r}, which may be a kind of call that Kensa does not "
                 "know. Upgrade kensa-runner, or check the agent's output instead of its tools."
             )
-        reasons = {each.lower() for member in turn.members for each in member.reply.finish_reasons}
+        reasons = {each.lower() for reply in replies for each in reply.finish_reasons}
         if turn.reply.requests:
             continue
         if reasons & _ASKS:

@@ -127,6 +127,10 @@ def test_a_bad_record_is_named_and_the_rest_are_kept(bad, place, cause, bring_in
     assert ids() == [1, 2, 3]
 
 
+def test_a_line_of_a_log_casts_no_doubt_on_a_trace(bring_in):
+    assert bring_in(lines(otlp(ONE), "Shutting down")).with_gaps == 0
+
+
 def test_a_byte_that_is_not_utf8_costs_one_record(bring_in):
     text = lines(otlp(ONE), otlp(otlp_span(2, name="cafe")), otlp(otlp_span(3)))
     [problem] = bring_in(text.encode().replace(b"cafe", b"caf\xe9")).problems

@@ -56,6 +56,12 @@ def test_requests_pair_with_spans_by_id_then_arguments_then_name():
     ]
 
 
+def test_a_request_that_a_framework_parsed_from_text_is_kept():
+    framework = model(0, 9, reply=[ask("refund")])
+    wire = captured(1, 8, reply=[say("Action: refund")], parent=framework)
+    assert calls(framework, wire) == [("refund", {}, None, "requested")]
+
+
 def test_a_run_before_the_request_does_not_answer_it():
     found = calls(tool("get", 0, 1), model(2, 3, reply=[ask("get")]))
     assert [status for *_, status in found] == ["ok", "requested"]
@@ -176,6 +182,7 @@ def test_a_gap_names_its_cause_and_cure(spans, words):
         [unrecorded(0, "stop", id="chatcmpl-1")],
         [stated(0, 1, tokens=None)],
         [captured(0, 1, reply=[])],
+        [model(0, 9, reply=[{"type": "tool_note"}]), captured(1, 8)],
         [model(0, 9, reply=None, finish=["tool_use"]), captured(1, 8, reply=[ask("a")])],
         [model(0, 1, reply=[ask("a", "c")]), tool(None, 2, 3, id="c")],
         [model(0, 1, tokens=None, reply=None, error="401")],

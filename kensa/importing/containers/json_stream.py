@@ -36,6 +36,8 @@ class Found:
 class Broken:
     place: str
     cause: str
+    is_stray: bool
+    """True for text that never was JSON, such as a line of a log, and so cost no span."""
 
 
 class _Unreadable(Exception):
@@ -72,12 +74,12 @@ class JsonStream:
         self._at_end = False
 
     def __iter__(self) -> Iterator[Found | Broken]:
-        while self._peek():
+        while opener := self._peek():
             self._keep()
             try:
                 yield from self._walk("", 0)
             except _Unreadable as fault:
-                yield self._recover(fault)
+                yield self._recover(fault, is_stray=opener not in "{[")
             if self._peek() == ",":
                 self._at += 1
 
@@ -164,7 +166,7 @@ class JsonStream:
         cause = f"not valid JSON (expected {what})" if self._peek() else "the file is cut short"
         return _Unreadable(cause, self._at)
 
-    def _recover(self, fault: _Unreadable) -> Broken:
+    def _recover(self, fault: _Unreadable, *, is_stray: bool) -> Broken:
         """Go on from the next line that opens an object."""
         line = self._line + self._text.count("\n", self._kept, fault.position)
         self._at = self._kept
@@ -179,7 +181,7 @@ class JsonStream:
         skipped = "the rest of the file" if found < 0 else f"up to line {self._line}"
         is_one_line = self._line - line <= (found < 0)
         rest = "the rest of the line" if is_one_line else skipped
-        return Broken(f"line {line}", f"{fault.cause}; skipped {rest}")
+        return Broken(f"line {line}", f"{fault.cause}; skipped {rest}", is_stray)
 
     def _peek(self) -> str:
         """The next character that is not space, or nothing at the file's end."""

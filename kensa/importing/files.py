@@ -10,6 +10,7 @@ from kensa.core.errors import UsageError
 from kensa.importing.containers.json_stream import Broken, JsonStream
 from kensa.importing.containers.records import read_record
 from kensa.importing.items import Item, Problem, Progress
+from kensa.importing.stitching import Stitcher
 from kensa.records.span import Span
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz", ".ndjson.gz")
@@ -23,13 +24,14 @@ def read_files(source: Path, progress: Progress) -> Iterator[Item]:
             paths = sorted(
                 each for each in source.iterdir() if each.name.lower().endswith(_SUFFIXES)
             )
+        stitcher = Stitcher()
         for path in paths:
-            yield from _read_file(path, progress)
+            yield from _read_file(path, stitcher, progress)
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename or source}: {error.strerror}.") from error
 
 
-def _read_file(path: Path, progress: Progress) -> Iterator[Item]:
+def _read_file(path: Path, stitcher: Stitcher, progress: Progress) -> Iterator[Item]:
     name, label, size = str(path), f"Reading {path.name}", path.stat().st_size
     last_trace_id = None
     with path.open("rb") as raw:
@@ -42,7 +44,9 @@ def _read_file(path: Path, progress: Progress) -> Iterator[Item]:
                         harmed = None if found.is_stray else last_trace_id
                         yield Problem(f"{name}, {found.place}", found.cause, harmed)
                     elif item := read_record(found, name):
-                        last_trace_id = item.trace_id if isinstance(item, Span) else last_trace_id
+                        if isinstance(item, Span):
+                            item = stitcher.place(item)
+                            last_trace_id = item.trace_id
                         yield item
                     progress(label, raw.tell() if size else 0, size or None)
             except (gzip.BadGzipFile, EOFError, zlib.error) as error:

@@ -68,7 +68,7 @@ def _pair(asked: list[_Asked], runs: list[_Run]) -> list[_Run]:
     passes: list[tuple[_Key, bool]] = [
         (lambda each: each.id and (each.id, each.name), True),
         (lambda each: each.id and (each.id, each.name), False),  # Two machines' clocks differ.
-        (lambda each: each.name and (each.name, _spelling(each.arguments)), True),
+        (lambda each: each.name and (each.name, spelling(each.arguments)), True),
         (lambda each: each.name, True),
     ]
     for key, in_time in passes:
@@ -108,7 +108,7 @@ def _pair_by(key: _Key, asked: list[_Asked], runs: list[_Run], *, in_time: bool)
     return left
 
 
-def _spelling(arguments: Any) -> str | None:
+def spelling(arguments: Any) -> str | None:
     try:
         return json.dumps(arguments, sort_keys=True, default=str)
     except (TypeError, ValueError, RecursionError):

@@ -35,6 +35,12 @@ AGENT = """
             if not message.get("tool_calls"):
                 return message["content"]
 """
+UNEDITED = """
+import kensa, my_agent
+kensa.instrument("traces")
+for _ in range(2):
+    my_agent.run("Where is order 7?")
+"""
 EVAL = """
     import pytest, my_agent
     from kensa.pytest import kensa_case
@@ -96,8 +102,9 @@ def test_kensas_own_capture_and_runs(project, bring_in):
     with ScriptedModel(script) as server:
         served = project.python("-c", *examples(PAGE, "python"), env=server.env)
         assert served.code == 0, served.text
+        assert project.python("-c", UNEDITED, env=server.env).code == 0
         run = project.kensa("eval", "--json", "--json-report", "result.json", env=server.env).json
-    assert bring_in(Path("traces/spans.jsonl")).imported == 1
+    assert bring_in(Path("traces/spans.jsonl")).imported == 3
     assert bring_in(kind="run").imported == 2
     for trace in stored_traces():
         assert (trace.input, trace.output) == ("Where is order 7?", "Shipped.")

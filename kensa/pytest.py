@@ -5,7 +5,7 @@ from kensa.authoring.case_files import load_cases
 from kensa.authoring.trace import KensaTrace
 from kensa.judging.judge import JudgeResult, judge
 from kensa.judging.simulated_user import SimulatedUser
-from kensa.judging.transcript import Conversation, Stop
+from kensa.judging.transcript import Conversation
 
 __all__ = [
     "Conversation",
@@ -14,7 +14,6 @@ __all__ = [
     "KensaMessage",
     "KensaTrace",
     "SimulatedUser",
-    "Stop",
     "judge",
     "kensa_case",
     "load_cases",

@@ -71,7 +71,8 @@ def _needs_no_following(result: Any) -> bool:
 
 @functools.cache
 def _plain_iterators() -> set[type]:
-    return {type(iter(each)) for each in ([], (), "", "é", b"", {}, set(), range(0))}
+    samples: list[Any] = [[], (), "", "é", b"", {}, set(), range(0)]
+    return {type(iter(each)) for each in samples}
 
 
 def _held_by(result: Any) -> Iterator[Any]:

@@ -94,7 +94,7 @@ class Inquiry:
             lines = range(first or 0, (last or 0) + 1)
             shown += [each for each in self._answers if each.code is code and each.line in lines]
             traceback = traceback.tb_next
-        if not shown and "assert False" in str(error):  # The answer was kept in a variable.
+        if not shown and str(error).endswith("assert False"):  # It was kept in a variable.
             shown = [each for each in list(self._answers)[-1:] if not each.value]
         for each in shown[-1:]:
             error.add_note(each.explain())

@@ -9,8 +9,8 @@ from kensa.records.span import Span
 from kensa.records.trial import Fault
 from kensa.traces.calls import CAPTURED, ModelCall
 from kensa.traces.capture.attempts import RETRY_AFTER_S, STATUS, retry_after_s
-from kensa.traces.capture.http import MISSING_KEY
 from kensa.traces.capture.live import describe
+from kensa.traces.capture.missing_keys import MISSING_KEY
 from kensa.traces.capture.runs import HarnessRun
 
 _MAX_QUOTED_CHARS = 600

@@ -29,7 +29,10 @@ def steps_of(ledger: Ledger, runs: Sequence[HarnessRun]) -> tuple[list[Step], in
     """The steps, and how many were left out: first plain spans, then the middle."""
     calls = ledger.calls
     found: list[ModelCall | ToolCall] = [
-        *(*calls.turns, *calls.embeddings, *calls.rejected, *calls.tools)
+        *calls.turns,
+        *calls.embeddings,
+        *calls.rejected,
+        *calls.tools,
     ]
     claimed = {span_id for call in found for span_id in call.span_ids}
     moments: list[_Moment] = [(run.start_ns, ("input", run)) for run in runs]

@@ -1,4 +1,4 @@
-"""A trial from the inside: opened before fixtures, told how the test ended, closed after teardown."""
+"""A trial from the inside: opened before fixtures, told how the test ended, then closed."""
 
 import inspect
 import traceback

@@ -2,22 +2,16 @@
 
 import datetime
 import functools
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from kensa.traces.calls import CAPTURED, REJECTED
 from kensa.traces.capture.attempts import Attempt, recognise
 from kensa.traces.capture.audit import accounted_for, reach_model
 from kensa.traces.capture.bodies import ReplayedBody, WatchedBody, for_library
 from kensa.traces.capture.hosts import provider_at, runs_a_model
-from kensa.traces.capture.live import LiveSpan, Sink, active_sink, describe
-
-MISSING_KEY = re.compile(
-    "Missing credentials|api_key client option must be set|Could not resolve authentication method"
-)
+from kensa.traces.capture.live import Sink, active_sink
 
 _patched: set[type] = set()
 
@@ -54,20 +48,6 @@ def patch_clients(httpx: Any) -> None:
 
     httpx.Client.send = send
     httpx.AsyncClient.send = send_async
-
-
-def patch_missing_key(openai: Any) -> None:
-    """With no key the SDK fails before any request, and an agent may swallow that too."""
-    original = openai.OpenAIError.__init__
-
-    def note(error: Exception, *args: Any, **kwargs: Any) -> None:
-        original(error, *args, **kwargs)
-        sink = active_sink()
-        if sink and args and MISSING_KEY.search(str(args[0])) and sink.owner() == "agent":
-            attributes = {CAPTURED: True, REJECTED: True, "gen_ai.operation.name": "chat"}
-            LiveSpan(sink, "agent", "chat", attributes).end(describe(error))
-
-    openai.OpenAIError.__init__ = note
 
 
 class _Sending:
@@ -151,6 +131,7 @@ class _Sending:
 
 
 def _subclasses(kind: type) -> Iterator[type]:
+    each: type
     for each in kind.__subclasses__():
         yield each
         yield from _subclasses(each)

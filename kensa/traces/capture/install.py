@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from kensa.traces.capture import audit, children, concurrency, http
+from kensa.traces.capture import audit, children, concurrency, http, missing_keys
 from kensa.traces.capture.imports import when_imported
 
 
@@ -26,7 +26,8 @@ def patch_libraries() -> None:
             "subprocess": concurrency.patch_subprocess,
             "httpx": http.patch_clients,
             "httpx2": http.patch_clients,
-            "openai": http.patch_missing_key,
+            "openai": missing_keys.patch_openai,
+            "anthropic": missing_keys.patch_anthropic,
             "opentelemetry.trace": _patch_otel_api,
             "opentelemetry.sdk.trace": _patch_otel_sdk,
         }

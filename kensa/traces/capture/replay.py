@@ -1,6 +1,6 @@
 """Finds the recorded reply to a request, or says how the request differs from the recording."""
 
-import os
+import itertools
 import re
 import threading
 from collections import deque
@@ -89,7 +89,8 @@ def _differences(recorded: _Fields, sent: _Fields) -> list[str]:
 
 
 def _show(place: str, before: str, after: str) -> str:
-    start = max(0, len(os.path.commonprefix([before, after])) - _CONTEXT_CHARS)
+    shared = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, before, after)))
+    start = max(0, shared - _CONTEXT_CHARS)
 
     def excerpt(text: str) -> str:
         end = start + 3 * _CONTEXT_CHARS

@@ -1,16 +1,12 @@
 """Sums up a trial's trace for its result, at its end or from the log of one that was lost."""
 
-import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from kensa.authoring.holes import Survey
 from kensa.authoring.ledger import Ledger
 from kensa.authoring.steps import steps_of
-from kensa.core.errors import UsageError
-from kensa.core.files import read_lines
-from kensa.records.events import EVENTS_SCHEMA, SpanEnded, TrialEvent
+from kensa.records.events import SpanEnded
 from kensa.records.settings import Settings
 from kensa.records.trial import Evidence
 from kensa.traces.capture.recorder import Recorder
@@ -49,15 +45,6 @@ def salvage(spans: Sequence[SpanEnded], settings: Settings) -> Evidence:
     )
     steps, omitted = steps_of(agent, [])
     return Evidence(steps=steps, omitted_steps=omitted, **_spend(agent, judge, user))
-
-
-def salvage_log(log: Path | None, settings: Settings) -> Evidence:
-    spans: list[SpanEnded] = []
-    with contextlib.suppress(UsageError):  # The trial died before it could write, or while it did.
-        for event in read_lines(log, TrialEvent, EVENTS_SCHEMA) if log else ():
-            if isinstance(event, SpanEnded):
-                spans.append(event)
-    return salvage(spans, settings)
 
 
 def _spend(agent: Ledger, judge: Ledger, user: Ledger) -> dict[str, Any]:

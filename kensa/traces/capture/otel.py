@@ -15,6 +15,10 @@ from kensa.core.jsonable import jsonable
 from kensa.traces.capture.live import LiveSpan, active_sink, by_otel_id
 from kensa.traces.capture.mirror import mirroring
 
+# HTTP capture sees more of this call, and making the SDK record it doubles the cost of a trial.
+# Its spans for Bedrock and Vertex name another provider, and are all that Kensa sees of those.
+_REDUNDANT = ("anthropic.messages.create", "anthropic")
+
 
 def patch_tracer(kind: Any) -> None:
     original = kind.start_span
@@ -25,8 +29,10 @@ def patch_tracer(kind: Any) -> None:
         sink = active_sink()
         if sink is None or mirroring.get() or (owner := sink.owner()) == "test":
             return span
-        attributes = _plain(args[1] if len(args) > 1 else kwargs.get("attributes"))
-        live = LiveSpan(sink, owner, str(name), attributes, otel_context=context)
+        attributes = (args[1] if len(args) > 1 else kwargs.get("attributes")) or {}
+        if not span.is_recording() and (name, attributes.get("gen_ai.provider.name")) == _REDUNDANT:
+            return span
+        live = LiveSpan(sink, owner, str(name), _plain(attributes), otel_context=context)
         if not span.is_recording():
             return _Shadow(live, span.get_span_context())
         span._kensa_span = by_otel_id[span.get_span_context().span_id] = live

@@ -18,6 +18,8 @@ H = TypeVar("H", bound="SpanHandle")
 _UNSET: Any = object()
 _ARGUMENTS = "gen_ai.tool.call.arguments"
 _RESULT = "gen_ai.tool.call.result"
+# Frameworks pass these to a tool beside its arguments, and each holds the whole conversation.
+_CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime")
 
 decorated_tools: set[str] = set()
 """Each run of these tools leaves a span, so one that left none did not run."""
@@ -231,7 +233,7 @@ def _arguments(
     for name, value in given.items():
         if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             named |= value
-        elif name not in ("self", "cls"):
+        elif name not in ("self", "cls") and type(value).__name__ not in _CONTEXTS:
             named[name] = value
     return {_ARGUMENTS: named}
 

@@ -1,5 +1,7 @@
 import random
 
+import anthropic
+import httpx2
 import pytest
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -86,3 +88,26 @@ def test_a_provider_that_takes_no_processor_is_a_hole(monkeypatch):
         trial.run(record_tool_call("lookup")(dict))
         trial.tools.exclude("refund")
     trial.errored("trace", "VendorProvider")
+
+
+def test_the_anthropic_sdks_own_span_covers_a_cloud_that_http_capture_cannot_read():
+    reply = {
+        "id": "msg_1",
+        "content": [{"type": "tool_use", "id": "t", "name": "refund", "input": {}}],
+        "stop_reason": "tool_use",
+        "usage": {"input_tokens": 5, "output_tokens": 2},
+    }
+    client = anthropic.AnthropicVertex(
+        region="here",
+        project_id="shop",
+        access_token="none",
+        base_url="http://127.0.0.1/v1",
+        http_client=httpx2.Client(
+            transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply))
+        ),
+    )
+    with Trial() as trial:
+        trial.run(lambda: ask(client))
+        assert (trial.trace.llm_turns, trial.trace.input_tokens) == (1, 5)
+        trial.tools.exclude("refund")
+    trial.errored("trace", "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE")

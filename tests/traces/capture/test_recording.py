@@ -7,9 +7,13 @@ from kensa import record_span, record_tool_call
 from trials import Trial
 
 
+class RunContext:
+    pass
+
+
 class Shop:
     @record_tool_call("plain")
-    def plain(self, order, **options):
+    def plain(self, context, order, **options):
         return order
 
 
@@ -39,7 +43,12 @@ def agent():
         return await coroutine(2), sent
 
     pieces = generator(3)
-    said = [Shop().plain(1, fast=True), next(pieces), pieces.send("a"), pieces.throw(KeyError())]
+    said = [
+        Shop().plain(RunContext(), 1, fast=True),
+        next(pieces),
+        pieces.send("a"),
+        pieces.throw(KeyError()),
+    ]
     with record_span("the consumer's"), pytest.raises(StopIteration, match="end"):
         next(pieces)
     return said, asyncio.run(in_loop())

@@ -1,3 +1,0 @@
-from trials import model, served
-
-__all__ = ["model", "served"]

@@ -76,6 +76,10 @@ class Dashboard:
         self._totals: Counter[Status] = Counter()
         self._failures: dict[tuple[object, ...], tuple[int, TrialFinished]] = {}
         self._unpriced = False
+        # Broken files, and the trials of a resumed run, were finished before the first frame.
+        for case, trials in state.cases_with_trials():
+            for trial in trials:
+                self.note(TrialFinished(id=case.trial_id(trial.index), trial=trial))
 
     def note(self, event: RunEvent) -> None:
         if isinstance(event, TrialStarted):
@@ -120,7 +124,7 @@ class Dashboard:
         timing = _clock_time(elapsed_s)
         if done := state.finished - self._done_before:
             left_s = elapsed_s / done * (state.planned - state.finished)
-            timing += f", about {_clock_time(left_s + 0.5)} left"
+            timing += f", about {_clock_time(max(1, left_s + 0.5))} left"
         length = max(8, min(40, width - 54))
         filled = length * state.finished // max(1, state.planned)
         return Text.assemble(

@@ -53,11 +53,12 @@ class Failure:
         if self.trial.status != "error":
             return []
         detail, output = _lines(self.trial.detail or ""), _lines(self.trial.output or "")
+        title = detail.pop(0).rstrip(":") if detail[1:] and detail[0].endswith("):") else "Stack"
         if len(detail) > _DETAIL_LINES:
-            # A traceback ends at the place that matters, and a dumped stack begins there.
+            # The user's own frames are at the top, and the place of the error at the bottom.
             half = _DETAIL_LINES // 2
             detail = [*detail[:half], f"… {len(detail) - 2 * half:,} more lines", *detail[-half:]]
-        parts = [("Stack", detail), ("Last output", output[-_OUTPUT_LINES:])]
+        parts = [(title, detail), ("Last output", output[-_OUTPUT_LINES:])]
         return [(title, lines) for title, lines in parts if lines]
 
     def body(self) -> list[str]:

@@ -139,7 +139,7 @@ def _reliability(run: Run) -> list[tuple[str, str]]:
     if k < 2:
         return []
     sizes = [tally_of(case.trials).trials for case in run.cases if case.pass_rate is not None]
-    scope = "" if min(sizes) == k else f", over the {count(sizes.count(k), 'case')} with {k}"
+    scope = "" if set(sizes) <= {k} else f", over the {count(sizes.count(k), 'case')} with {k}"
     every, some = run.summary.pass_hat_k[str(k)], run.summary.pass_at_k[str(k)]
     return [
         (f"pass^{k}", f"{percent(every)} (all of {k} trials pass{scope})"),

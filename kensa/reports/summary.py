@@ -46,7 +46,7 @@ def print_summary(console: Console, run: Run, *, whole: bool = False) -> None:
     print_comparison(console, run, whole=whole)
     print_notices(console, run)
     for hint in run.hints:
-        emit_line(console, f"Hint: {wording.line(hint)}")
+        _print_note(console, "Hint", wording.line(hint))
     print_outcome(console, run)
 
 
@@ -129,10 +129,7 @@ def print_notices(console: Console, run: Run) -> None:
     if notices or run.hints:
         emit(console, "")
     for notice in notices:
-        if console.is_terminal:
-            emit(console, Text.assemble(("Warning: ", "yellow"), notice))
-        else:
-            emit_line(console, f"Warning: {notice}")
+        _print_note(console, "Warning", notice)
 
 
 def print_outcome(console: Console, run: Run) -> None:
@@ -147,6 +144,14 @@ def print_outcome(console: Console, run: Run) -> None:
         ),
         Text(f"Run {wording.line(run.run_id)}: {overview.extent(run)}", "dim"),
     )
+
+
+def _print_note(console: Console, kind: str, text: str) -> None:
+    # Wrapping would split a command that the user is to copy, or a line that a log is searched for.
+    if console.is_terminal and "kensa " not in text:
+        emit(console, Text.assemble((f"{kind}: ", "yellow"), text))
+    else:
+        emit_line(console, f"{kind}: {text}")
 
 
 def _cells(case: Case, label: str) -> list[Text]:

@@ -52,7 +52,7 @@ def fullest_frame(screen):
 
 def as_svg(frame):
     console = Console(record=True, width=COLUMNS, file=io.StringIO())
-    console.print(frame)
+    console.print(frame, end="\n\n")
     template = _FONT_DOWNLOAD.sub("", CONSOLE_SVG_FORMAT)
     template = template.replace("Fira Code", "Menlo, Consolas, DejaVu Sans Mono")
     title = "kensa eval --trials 5"

@@ -118,6 +118,13 @@ def test_any_suite_fits(size, width):
     assert max(map(cell_len, lines)) <= width
 
 
+def test_a_failure_from_before_the_first_frame_is_listed():
+    cases = [case("a", "a", configured=2)]
+    state = state_of(cases)
+    play(state, cases, lambda _: None)
+    assert "agent error: KeyError: 'sku'" in printed(Console.print, Dashboard(state))
+
+
 def test_hostile_text_stays_on_its_line():
     cases = [case(HOSTILE, [trial("f", message=HOSTILE)], configured=2)]
     text = frame(cases, running=1, doing=HOSTILE)

@@ -230,6 +230,13 @@ def test_hostile_text_stays_text(width):
         assert not [line for line in text.splitlines() if line.lstrip().startswith("::")]
 
 
+def test_a_long_traceback_keeps_its_heading_and_both_ends():
+    detail = "Traceback (most recent call last):\n" + "\n".join(f"frame {n}" for n in range(99))
+    text = printed(print_summary, run(case("a", [trial("a", detail=detail)])))
+    assert "\n  Traceback (most recent call last):\n    frame 0\n" in text
+    assert ("frame 50" in text, "frame 98" in text) == (False, True)
+
+
 def test_an_ascii_console_gets_ascii_marks():
     assert "+x+" in printed(print_summary, showcase(), encoding="ascii")
 
@@ -250,3 +257,11 @@ def test_plain_pytest_needs_no_rich_and_a_run_no_jinja():
         "print({'rich', 'jinja2'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_missed_suite_gate_that_markers_outrank_is_said():
+    result = run(case("a", "pf", marked=0.5), min_suite_pass_rate=0.9)
+    assert result.exit_code == 0
+    assert "is below --min-suite-pass-rate 0.9.\nEach failing case" in printed(
+        print_summary, result
+    )

@@ -1,6 +1,5 @@
 """The one model client of the judge and the simulated user: chooses a model, and asks it."""
 
-import contextlib
 import os
 import re
 import time
@@ -106,15 +105,6 @@ def ask(
     if answer.error is None:
         return answer
     return replace(answer, error=scrub(f"{chosen.model} at {chosen.base_url} {answer.error}"))
-
-
-def warm(settings: Settings) -> None:
-    """Before a fork, import and build what a first call needs. It sends nothing."""
-    if settings.no_judge or settings.judge_result:
-        return
-    with contextlib.suppress(JudgeError):
-        _endpoint(choose_model(settings))
-        read_structure("{}", {})
 
 
 def _infer_provider(model: str, base_url: str | None) -> Provider:

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import time
-from types import ModuleType
 from typing import Any
 
 from kensa.judging.apis import Provider
@@ -12,14 +11,10 @@ from kensa.judging.apis import Provider
 MAX_REPLY_BYTES = 4_000_000
 
 
-def sdk_of(provider: Provider) -> ModuleType:
-    return importlib.import_module(provider)
-
-
 @functools.lru_cache(maxsize=16)
 def endpoint(provider: Provider, base_url: str, key_argument: str, key: str) -> Any:
     """Cached, because loading certificates for a new client takes ten times a call's CPU."""
-    sdk = sdk_of(provider)
+    sdk = importlib.import_module(provider)
     options = {
         key_argument: key,
         "base_url": base_url,

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
-from kensa.authoring.case import KensaMessage
+from kensa.authoring.messages import KensaMessage, MessageRole
 from kensa.core.jsonable import jsonable
 from kensa.judging.sections import as_text
 
 StopReason = Literal["script_ended", "user_stopped", "goal_met", "gave_up", "max_turns"]
+
+_ROLES = get_args(MessageRole)
 
 
 class Stop(NamedTuple):
@@ -37,7 +39,8 @@ def continued(transcript: Sequence[KensaMessage], output: Any) -> list[KensaMess
         return [*transcript, {"role": "assistant", "content": as_text(output)}]
     # Many agents return the whole history, often with a system prompt of their own in front.
     last_asked = max((i for i, m in enumerate(messages) if _is_question(m)), default=-1)
-    return [*transcript, *messages[last_asked + 1 :]]
+    silence: list[KensaMessage] = [{"role": "assistant", "content": ""}]
+    return [*transcript, *(messages[last_asked + 1 :] or silence)]
 
 
 def _plain(output: Any) -> Any:
@@ -55,8 +58,9 @@ def _plain(output: Any) -> Any:
 def _are_messages(data: Any) -> bool:
     return (
         isinstance(data, list)
-        and all(isinstance(item, dict) and "role" in item for item in data)
-        and any(item["role"] == "assistant" for item in data)
+        and bool(data)
+        and all(isinstance(item, dict) and item.get("role") in _ROLES for item in data)
+        and all("content" in item or "tool_calls" in item for item in data)
     )
 
 

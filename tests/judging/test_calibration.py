@@ -140,6 +140,7 @@ def test_a_terminal_gets_a_progress_bar():
     ("name", "text"),
     [
         ("a.csv", "My labels\n\nOutput;LABEL;Input\nx; PASS ;q\n;;\n;False;\n"),
+        ("a.csv", "output,label,input\nx,Pass.,q\n,\uff4e\uff4f,\n"),
         ("a.tsv", "output\tlabel\tinput\nx\t1.0\tq\n\t0\t\n"),
         ("a.jsonl", '{"output": "x", "label": true, "input": "q"}\n{"output": "", "label": 0}\n'),
         ("a.yaml", "- {output: x, label: yes, input: q}\n- {output: '', label: No}\n"),

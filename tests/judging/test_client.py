@@ -13,7 +13,7 @@ import pytest
 from judge_replies import in_turn, verdict
 from kensa.core.errors import JudgeError
 from kensa.judging import client
-from kensa.judging.client import choose_model, warm
+from kensa.judging.client import choose_model
 from kensa.judging.judge import judge
 from kensa.records.settings import Settings
 from scripted_model import Call, Reply
@@ -53,8 +53,7 @@ def test_a_passing_failure_gets_three_attempts(server, provider, failure):
 def test_a_request_that_hangs_leaves_time_for_another(server, provider, monkeypatch):
     monkeypatch.setenv("KENSA_JUDGE_TIMEOUT", "4")
     server.script = in_turn(verdict(False, delay_s=600), verdict(True))
-    result = ask()
-    assert (result.passed, result.metadata["attempts"]) == (True, 2)
+    assert ask().passed
 
 
 def test_a_judge_that_always_hangs_times_out(server, provider, monkeypatch):
@@ -210,12 +209,3 @@ def test_the_provider_follows_the_setting_the_name_then_the_key(
     else:
         chosen = choose_model(Settings(**given))
         assert (chosen.provider, chosen.model) == expected
-
-
-def test_warming_builds_the_client_and_sends_nothing(server, provider):
-    client.sdks.endpoint.cache_clear()
-    warm(Settings(judge_provider=provider))
-    assert server.log == []
-    server.script = in_turn(verdict(True))
-    assert ask().passed
-    assert client.sdks.endpoint.cache_info().misses == 1

@@ -106,6 +106,10 @@ def test_tool_messages_blocks_and_other_values_are_kept():
     )
     assert HI.converse(lambda turn: reply, ["Bye"]).transcript[1] == assistant(blocks)
 
+    assert HI.converse(lambda turn: turn.messages, []).transcript == [user("Hi"), assistant("")]
+    record = HI.converse(lambda turn: {"role": "user", "id": 7}, [])
+    assert record.transcript[1] == assistant('{"role": "user", "id": 7}')
+
     talk = HI.converse(lambda turn: {"answer": 42}, ["Bye"])
     assert (talk.output, talk.transcript[1]) == ({"answer": 42}, assistant('{"answer": 42}'))
 

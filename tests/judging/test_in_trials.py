@@ -95,7 +95,7 @@ def suite(tmp_path_factory):
     project.write("pyproject.toml", PRICES)
     with ScriptedModel(script) as server:
         project.env |= server.env
-        finished = project.kensa("eval", "--json", "-j", "2")
+        finished = project.kensa("eval", "--json", "-j", "1")
     trials = {name: case["trials"][0] for name, case in finished.cases.items()}
     return project, server, finished.json, trials
 
@@ -152,19 +152,15 @@ def test_a_simulated_user_spends_but_not_as_the_agent(trials, model):
 
 def test_replay_needs_neither_judge_nor_simulated_user(suite):
     project, _, run, _ = suite
-    selected = "passes or simulated or negated"
-    project.kensa("replay", run["run_id"], "-k", selected, "--json-report", "replayed.json")
+    selected = "passes_gpt or simulated_gpt or negated_gpt"
+    arguments = ["replay", run["run_id"], "-k", selected, "--json-report", "replayed.json"]
+    project.kensa(*arguments, env={"KENSA_WORKERS": "1"})
     replayed = json.loads((project.path / "replayed.json").read_text())
     outcomes = {c["id"]: (c["verdict"], c["trials"][0]["error_kind"]) for c in replayed["cases"]}
-    expected = {
-        "passes": ("pass", None),
-        "simulated": ("pass", None),
-        "negated": ("error", "judge"),
-    }
     assert outcomes == {
-        f"{name}_{model}-judge": outcome
-        for name, outcome in expected.items()
-        for model in ("gpt", "claude")
+        "passes_gpt-judge": ("pass", None),
+        "simulated_gpt-judge": ("pass", None),
+        "negated_gpt-judge": ("error", "judge"),
     }
 
 

@@ -1,6 +1,7 @@
 """Reads a file of labelled examples."""
 
 import os
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def _example(row: Row, default_criteria: str | None) -> Example:
     # An empty output is an example like any other, but a row without the field is a slip.
     if row.fields.get("output") is None:
         raise UsageError("'output' is missing. Give the output that was labelled.")
-    label = _LABELS.get(str(given.get("label")).strip().casefold())
+    typed = unicodedata.normalize("NFKC", str(given.get("label")))
+    label = _LABELS.get(typed.strip().rstrip(".").casefold())
     if label is None:
         was = f"{given['label']!r:.60}" if "label" in given else "empty"
         raise UsageError(f"'label' is {was}. Write pass or fail, true or false, yes or no, 1 or 0.")

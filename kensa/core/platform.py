@@ -105,9 +105,9 @@ def wake_on_exit() -> tuple[socket.socket, socket.socket]:
     return reader, writer
 
 
-def restore_signals() -> None:
+def restore_signals(*, on_term: signal.Handlers) -> None:
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, on_term)
     if sys.platform != "win32":
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 

@@ -1,6 +1,5 @@
 """The host's pytest: collects once, reports the plan, and runs no fixture."""
 
-import faulthandler
 import hashlib
 import inspect
 import os
@@ -118,7 +117,6 @@ class HostDriver(SupervisedDriver):
             )
         )
         Host(self, session, self._generators if forking else None).serve()
-        pytest_private.silence_terminal(session.config)
         return True
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
@@ -186,6 +184,6 @@ def _is_own(function: Callable[..., object]) -> bool:
 
 
 def _leave() -> NoReturn:
-    faulthandler.disable()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Each thread of a dying runner sends one.
     platform.kill_descendants()
     os._exit(0)

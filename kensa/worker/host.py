@@ -2,6 +2,7 @@
 
 import functools
 import selectors
+import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -83,7 +84,7 @@ class Host:
                 key.data()
             self._reap()
             self._keep_time()
-        platform.restore_signals()
+        platform.restore_signals(on_term=signal.SIG_IGN)  # A dying runner sends one.
         platform.kill_descendants()
 
     @functools.cached_property

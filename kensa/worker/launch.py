@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -93,7 +94,7 @@ class Launcher:
             return Process(pid, Channel(from_child, to_child, News), output, scratch)
         try:
             os.setsid()
-            platform.restore_signals()
+            platform.restore_signals(on_term=signal.SIG_DFL)
             platform.die_with_parent(tidily=False)
             for descriptor in (from_child, to_child, *self._host_descriptors()):
                 os.close(descriptor)

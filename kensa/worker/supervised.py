@@ -17,7 +17,7 @@ from kensa.records.control import Collect, Serve
 from kensa.records.plan import PlannedCase, case_key
 from kensa.records.trial import TrialId
 from kensa.traces.capture.install import install
-from kensa.worker import trial_process
+from kensa.worker import pytest_private, trial_process
 from kensa.worker.driver import Driver
 from kensa.worker.expand import planned_trial, shown_path
 from kensa.worker.scratch import Scratch
@@ -72,8 +72,11 @@ class SupervisedDriver(Driver):
         config.addinivalue_line("markers", "flaky: ignored, since a failed trial is evidence.")
         return (yield)
 
-    def pytest_sessionstart(self) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
         install()
+        if self.order.terminal is None:
+            pytest_private.silence_terminal(session.config)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         text = f"{warning_message.category.__name__}: {warning_message.message}"

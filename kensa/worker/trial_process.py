@@ -41,7 +41,7 @@ def serve(
     exit_code = 1
     try:
         order = channel.receive()
-        _take_terminal(session.config, driver.order.terminal)
+        _take_terminal(driver.order.terminal)
         if isinstance(order, StartTrial):
             _take_slot(session.config, order, scratch)
         while isinstance(order, StartTrial):
@@ -57,10 +57,8 @@ def serve(
         os._exit(exit_code)
 
 
-def _take_terminal(config: pytest.Config, terminal: tuple[int, int] | None) -> None:
-    if terminal is None:
-        pytest_private.silence_terminal(config)
-    else:
+def _take_terminal(terminal: tuple[int, int] | None) -> None:
+    if terminal:
         for source, target in zip((*terminal, terminal[1]), range(3), strict=True):
             os.dup2(source, target)
 

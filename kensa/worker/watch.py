@@ -91,7 +91,8 @@ class Watch:
 
     def abort(self, error: BaseException) -> None:
         """pytest lets KeyboardInterrupt and pytest.exit through, with no report."""
-        self._outcomes.append(_error(self.fault.kind if self.fault else "test", error))
+        in_agent = any(run.error is error for run in self.trial.recorder.runs)
+        self._outcomes.append(_error("agent" if in_agent else "test", error))
 
     def finish(self) -> tuple[Trial, Fault | None]:
         remember_environment()

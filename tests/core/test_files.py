@@ -65,7 +65,7 @@ def test_a_cut_never_leaves_half_a_key():
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "log").write_text('{"schema": "kensa.events/2"}\n')
-    with pytest.raises(UsageError, match="kensa.events/2.*Upgrade"):
+    with pytest.raises(UsageError, match=r"kensa.events/2.*Upgrade"):
         list(read_lines(tmp_path / "log", RunEvent, EVENTS_SCHEMA))
 
 

@@ -30,13 +30,15 @@ lint: install
 typecheck: install
 	$(BIN)/mypy
 
+# Tests start Kensa hundreds of times, perhaps where Python may not cache bytecode itself.
 test: install
+	$(BIN)/python -m compileall -q kensa plugin
 	$(BIN)/$(PYTEST)
 
 check: lint typecheck test
 
 update-snapshots: install
-	$(BIN)/pytest -q tests/reports --inline-snapshot=fix
+	$(BIN)/pytest -q tests/reports tests/results --inline-snapshot=fix
 
 update-examples: install
 	$(BIN)/python tests/support/schemas.py
@@ -56,7 +58,8 @@ test-newest:
 	test -d .cache/newest || micromamba create --yes --quiet --prefix $(abspath .cache/newest) \
 		--override-channels --channel conda-forge python
 	.cache/newest/bin/python -m venv .venv-newest
-	.venv-newest/bin/python $(PIP_INSTALL) -e '.[dev]'
+	.venv-newest/bin/python -m pip install --quiet --prefer-binary -e '.[dev]'
+	.venv-newest/bin/python -m compileall -q kensa plugin
 	.venv-newest/bin/$(PYTEST)
 
 -include fixtures/*/targets.mk tests/*/targets.mk

@@ -1,0 +1,13 @@
+.PHONY: bench
+
+.venv-peers/.ready: tests/bench/constraints.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -c $< pydantic-evals inspect-ai openai anthropic
+	touch $@
+
+# An ordinary install, with none of the pytest plugins that Kensa's own tests need.
+bench: .venv-peers/.ready
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(PIP_INSTALL) .
+	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/against_peers.py $(abspath .venv-peers)/bin/python
+	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/overheads.py

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kensa.cli.console import make_console, print_json
+from kensa.cli.console import make_console
 from kensa.core.errors import ExitCode, KensaError, UsageError
 from kensa.core.files import remove_file, require_writable
 from kensa.core.settings import load_settings, with_flags
@@ -22,7 +22,7 @@ from kensa.reports.github import announce
 from kensa.reports.progress import show_progress
 from kensa.reports.summary import print_summary
 from kensa.results.state import RunState
-from kensa.results.store import load_baseline, load_run
+from kensa.results.store import encode_run, load_baseline, load_run
 from kensa.runner.collection import collect, require_paths
 from kensa.runner.host_process import HostProcess
 from kensa.runner.link import Link, signals_to
@@ -81,7 +81,8 @@ class Screen:
         finally:  # Verdicts are shown even if no report could be written.
             print_summary(self.console, run)
             if self._as_json:
-                print_json(run)
+                sys.stdout.buffer.write(encode_run(run))
+                sys.stdout.flush()
         if for_ci:
             announce(run, sys.stderr if self._as_json else sys.stdout)
         return run.exit_code

@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import platform
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -57,6 +58,7 @@ class Warmth:
 
 def _convert(sample: Sample) -> None:
     """The SDKs build each model's schema, and resolve each type hint, on first use."""
+    platform.platform()  # For the SDKs' headers. Its first call starts a process.
     construct = pkgutil.resolve_name(f"{sample.sdk}._models:construct_type")
     reply = construct(type_=pkgutil.resolve_name(sample.reply_type), value=sample.reply)
     request = sample.next_request(reply)

@@ -1,7 +1,6 @@
 """Joins the runner to the reports, for `kensa eval` and `kensa replay`."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -26,7 +25,13 @@ from kensa.results.store import encode_run, load_baseline, load_run
 from kensa.runner.collection import collect, require_paths
 from kensa.runner.host_process import HostProcess
 from kensa.runner.link import Link, signals_to
-from kensa.runner.replay import PLACEHOLDER_KEYS, recorded_only, recordings_of, replay_request
+from kensa.runner.replay import (
+    keys_in_use,
+    recorded_only,
+    recordings_of,
+    replay_request,
+    set_placeholder_keys,
+)
 from kensa.runner.resume import find_unfinished
 from kensa.runner.runs import ReadyRun, conduct, open_run
 from kensa.runner.selection import parse_shard, select
@@ -103,6 +108,7 @@ def evaluate(command: EvalCommand, host: HostProcess | None, screen: Screen) -> 
         pytest_args=command.pytest_args,
         shard=parse_shard(command.shard) if command.shard else None,
         baseline=command.baseline,
+        key_variables=keys_in_use(),
     )
     if not command.recorded:
         request = replace(request, settings=replace(request.settings, **dict.fromkeys(_REPORTS)))
@@ -137,9 +143,6 @@ def evaluate(command: EvalCommand, host: HostProcess | None, screen: Screen) -> 
 
 
 def replay(command: ReplayCommand, screen: Screen) -> int:
-    for name, key in PLACEHOLDER_KEYS.items():
-        os.environ[name] = os.environ.get(name) or key
-    host = HostProcess(with_terminal=command.pdb)
     stored = load_run(command.run)
     now = load_settings({"workers": 1 if command.pdb else command.workers})
     now = replace(now, **dict.fromkeys(_REPORTS))  # The files of the real run stay as they are.
@@ -150,7 +153,8 @@ def replay(command: ReplayCommand, screen: Screen) -> int:
     request = replay_request(stored, settings, command.keyword)
     recordings = recordings_of(stored, command.trial)
     require_paths(request.settings.paths)
-    with _linked(Link(host)) as link:
+    set_placeholder_keys(request)
+    with _linked(Link(HostProcess(with_terminal=command.pdb))) as link:
         collected, order = collect(link, request)
         selection = recorded_only(select(collected, request), recordings)
         if not selection.cases:

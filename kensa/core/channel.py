@@ -1,6 +1,7 @@
 """Records as JSON lines over a pair of pipes."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections import deque
@@ -11,6 +12,7 @@ import msgspec
 from kensa.core.files import encode_verbatim
 
 _READ_BYTES = 1 << 16
+_decoder_for = functools.cache(msgspec.json.Decoder)
 
 
 class Channel:
@@ -18,7 +20,7 @@ class Channel:
         self.incoming = incoming
         self.outgoing = outgoing
         self.at_end = False
-        self._kind = kind
+        self._decoder = _decoder_for(kind)
         self._pieces: list[bytes] = []
         self._unread: deque[Any] = deque()
         self._sending = threading.Lock()
@@ -39,7 +41,7 @@ class Channel:
             return []
         lines = b"".join([*self._pieces, whole]).split(b"\n")
         self._pieces = [rest]
-        return [msgspec.json.decode(line, type=self._kind) for line in lines]
+        return [self._decoder.decode(line) for line in lines]
 
     def receive(self) -> Any:
         """Wait for the next message; None once the peer has closed."""

@@ -20,6 +20,8 @@ class Request(Record, frozen=True, kw_only=True):
     only: list[CaseKey] | None = None
     shard: Shard | None = None
     baseline: str | None = None
+    key_variables: list[str] = []
+    """The names of the model API keys that were set, since the judge chooses by them."""
 
 
 class RunStarted(Tagged, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """Plans a replay: the stored trials that today's suite still has, each with its recording."""
 
+import os
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,8 +13,20 @@ from kensa.records.trial import TrialId
 from kensa.runner.journal import folder_of, journal_of, read_events
 from kensa.runner.selection import Selection
 
-# The SDKs make no client without a key. No request leaves a replay, so any will do.
-PLACEHOLDER_KEYS = {"OPENAI_API_KEY": "replay", "ANTHROPIC_API_KEY": "replay"}
+_KEY_VARIABLES = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"]
+
+
+def keys_in_use() -> list[str]:
+    return [name for name in _KEY_VARIABLES if os.environ.get(name)]
+
+
+def set_placeholder_keys(request: Request) -> None:
+    """The SDKs make no client without a key. No request leaves a replay, so any will do."""
+    for name in _KEY_VARIABLES:
+        if name in (request.key_variables or _KEY_VARIABLES):
+            os.environ[name] = "replay"
+        else:
+            os.environ.pop(name, None)
 
 
 def replay_request(stored: Run, now: Settings, keyword: str | None) -> Request:
@@ -47,6 +60,7 @@ def replay_request(stored: Run, now: Settings, keyword: str | None) -> Request:
         keyword=keyword,
         pytest_args=started.request.pytest_args,
         only=[case.key for case in stored.cases],
+        key_variables=started.request.key_variables,
     )
 
 

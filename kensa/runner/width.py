@@ -55,7 +55,8 @@ class AutoWidth(Width):
 
     def grow(self, pids: Collection[int | None]) -> None:
         """Add a trial for each core that those in flight leave idle. None is one still starting."""
-        idle = self._cores - sum(pid is None or _is_computing(pid) for pid in pids)
+        # One spare, or a core would wait between one trial's first request and the next start.
+        idle = self._cores + 1 - sum(pid is None or _is_computing(pid) for pid in pids)
         if idle <= 0:
             if self._ceiling == MAX_AUTO:
                 self.reason = "CPU is busy"

@@ -1,6 +1,7 @@
 """Whose fault it is, what is run again, and replay: all through the real SDK."""
 
 import itertools
+import json
 import os
 import time
 
@@ -122,3 +123,25 @@ def test_a_replay_opens_the_debugger(recorded):
     os.close(keyboard)
     assert "(Pdb) 'aaaaaaa'" in out
     assert replay.returncode == 1
+
+
+def test_a_replay_asks_the_provider_that_the_recording_did(project):
+    project.evals("""
+        from kensa.pytest import SimulatedUser
+
+        @cases("talk")
+        def test_it(case):
+            case.converse(lambda case: "Hello", SimulatedUser(goal="Say hello."), max_turns=2)
+    """)
+
+    def script(request):
+        kinds = {name: each["type"] for name, each in request.schema["properties"].items()}
+        return json.dumps(
+            {name: "Hi" if kind == "string" else False for name, kind in kinds.items()}
+        )
+
+    with ScriptedModel(script) as server:
+        only_anthropic = {name: server.env[name] for name in server.env if "ANTHROPIC" in name}
+        assert project.evaluate(env=only_anthropic).code == 0
+        server.log.clear()
+        assert (project.kensa("replay", env=server.env).code, server.log) == (0, [])

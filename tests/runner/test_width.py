@@ -30,7 +30,7 @@ def ramped(width):
 
 def test_auto_grows_only_while_a_core_is_idle_and_stops_at_64():
     width = AutoWidth(2)
-    width.grow([None, None])
+    width.grow([None, None, None])
     assert (width.value, width.reason) == (2, "CPU is busy")
     assert ramped(width).value == 64
 

@@ -65,7 +65,7 @@ def test_a_verdict_becomes_a_frozen_result(server, provider):
         ({"text": b"caf\xc3\xa9"}, '{"text": "caf\u00e9"}'),
         (Answer("hi"), '{"text": "hi"}'),
         (AnswerModel(text="hi"), '{"text": "hi"}'),
-        (Answer(Opaque()), f'{{"text": "<{__name__}.Opaque object>"}}'),
+        pytest.param(Answer(Opaque()), f'{{"text": "<{__name__}.Opaque object>"}}', id="opaque"),
         (None, "null"),
         ("", ""),
     ],
@@ -146,7 +146,7 @@ def test_what_cannot_be_read_is_an_error_even_when_forced(server, monkeypatch, f
     monkeypatch.setenv("KENSA_JUDGE_RESULT", forced)
     waiting = asyncio.sleep(0)
     for output in (iter("ab"), waiting, stream(), {"a": [Answer(iter("ab"))]}, Opaque(), len):
-        with pytest.raises(UsageError, match="cannot read a"):
+        with pytest.raises(UsageError, match="cannot read the"):
             judge(output, "Promises no refund.")
     waiting.close()
     for criteria in ("", " \n", None, ["Is polite."]):

@@ -9,13 +9,15 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from langfuse.api import ObservationsV2Response, ObservationV2, Projects
-from langfuse.api.core import parse_obj_as
 
 from kensa.core.errors import UsageError
 from kensa.importing.langfuse import CONNECTION_FILE, check_connection
 from kensa.importing.langfuse.connection import connect
 from kensa.traces.imported import stored_traces
+
+pytest.importorskip("langfuse", minversion="4", reason="Older releases lack the v2 models.")
+from langfuse.api import ObservationsV2Response, ObservationV2, Projects
+from langfuse.api.core import parse_obj_as
 
 KEYS = {"LANGFUSE_PUBLIC_KEY": "pk-lf-test", "LANGFUSE_SECRET_KEY": "sk-lf-test-1"}
 PROJECT = {"id": "p", "name": "Shop", "metadata": {}, "organization": {"id": "o", "name": "Acme"}}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import NoReturn
 
+from kensa.authoring.discarding import is_discarded
 from kensa.authoring.holes import Aspect, Survey
 from kensa.core.errors import TraceError
 from kensa.records.plan import Marker
@@ -71,6 +72,8 @@ class Inquiry:
                 f"The agent reached {where} by a route that Kensa cannot read, so tools asked for "
                 "there are seen only if they are wrapped in kensa.record_tool_call."
             )
+        elif aspect == "tools" and (doubt := survey.ledger.calls.tool_doubt):
+            self.warn(f"{doubt} If the agent has no such tool, mark the test trust_trace=True.")
 
     def refuse(self, message: str) -> NoReturn:
         __tracebackhide__ = True
@@ -82,6 +85,10 @@ class Inquiry:
         while frame.f_back and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
         self._answers.append(_Answer(frame.f_code, frame.f_lineno, value, explain))
+        if not value and is_discarded(frame):
+            self.warn(
+                f"{explain().splitlines()[0]}. Nothing uses that answer: write `assert` first."
+            )
         return value
 
     def explain(self, error: BaseException) -> None:

@@ -39,6 +39,19 @@ class _Check(Generic[P, R]):
         return f"{self._tools!r}.{self._method.__name__}"
 
 
+class _Calls(list[ToolCall]):
+    """No call equals a name, so `"issue_refund" not in calls` would always pass."""
+
+    def __contains__(self, call: object) -> bool:
+        __tracebackhide__ = True
+        if isinstance(call, str):
+            raise UsageError(
+                f"This list holds calls, not names, so {call!r} is never in it. "
+                "Use tools.include(...), tools.exclude(...) or tools.names."
+            )
+        return super().__contains__(call)
+
+
 class Tools:
     """Each call that a model asked for or that was seen to run, counted once, in start order."""
 
@@ -66,7 +79,7 @@ class Tools:
         __tracebackhide__ = True
         look = self._look("calls")
         look.require_whole()
-        return list(look.calls)
+        return _Calls(look.calls)
 
     @property
     def names(self) -> list[str]:
@@ -164,7 +177,7 @@ class Tools:
         if name and not found:
             look.warn_if_misspelt([name])
         self._inquiry.answer(bool(found), lambda: look.explanation(f"found {len(found)}"))
-        return found
+        return _Calls(found)
 
     def _look(self, check: str) -> "Look":
         return Look(self._inquiry, f"{self}.{check}", only_executed=self._only_executed)

@@ -124,6 +124,8 @@ class OpenTrial:
         # An agent may raise an error of its own for a failed call, or use no SDK to make it.
         failed = failed_last_call(self._inquiry.survey().ledger, runs)
         said = "".join(traceback.format_exception_only(error)).strip()
+        if "KensaCase" in said:
+            said += "\nThe harness is given the whole case. Pass case.input on to the agent."
         return (
             provider_fault(error)
             or (

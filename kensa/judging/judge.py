@@ -1,9 +1,11 @@
 """`judge()`: asks a model whether an output meets criteria, and tells the trial what came of it."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kensa.authoring.discarding import is_discarded
 from kensa.authoring.trial import OpenTrial, current_trial
 from kensa.core.errors import JudgeError, UsageError
 from kensa.core.settings import load_settings
@@ -80,6 +82,11 @@ def judge(
         _record(trial, criteria, result)
         if result.error is not None:
             trial.blame(Fault(kind="judge", message=result.error, remedy=remedy))
+        elif not result.passed and is_discarded(sys._getframe(1)):
+            trial.warn(
+                f"The judge failed {clip(criteria, 120)!r}, and nothing uses that answer. "
+                "Write judge(...).require()."
+            )
     return result
 
 

@@ -21,12 +21,12 @@ def refuse_unread(**values: Any) -> None:
             if isinstance(part, Awaitable | Iterator | AsyncIterable):
                 cure = "Await it" if isinstance(part, Awaitable) else "Read it to its end"
                 raise UsageError(
-                    f"judge() cannot read a {type(part).__name__} in its {name}. "
+                    f"judge() cannot read the {type(part).__name__} in its {name}. "
                     f"{cure}, and pass what it gives."
                 )
         if name == "output" and _is_opaque(value):
             raise UsageError(
-                f"judge() cannot read a {type(value).__name__} as its output. "
+                f"judge() cannot read the {type(value).__name__} given as its output. "
                 "Pass its text, or a dict, dataclass or pydantic model."
             )
 

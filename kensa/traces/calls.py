@@ -77,5 +77,7 @@ class Calls:
     offered_tools: frozenset[str]
     tool_gaps: list[str]
     """Each reason, with its cure, why `tools` may be missing a call."""
+    tool_doubt: str | None
+    """Why `tools` is likely, but not sure, to be whole, with the cure."""
     user_input: str | None
     final_output: str | None

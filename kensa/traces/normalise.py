@@ -10,7 +10,7 @@ from kensa.traces.dialects.model_spans import read_model_span
 from kensa.traces.dialects.tool_spans import read_tool_span
 from kensa.traces.model_calls import SeenCall, count_model_calls
 from kensa.traces.tool_calls import count_tool_calls
-from kensa.traces.tool_gaps import find_tool_gaps
+from kensa.traces.tool_gaps import find_tool_doubt, find_tool_gaps
 
 
 def normalise(spans: Sequence[Span]) -> Calls:
@@ -39,6 +39,7 @@ def normalise(spans: Sequence[Span]) -> Calls:
             name for span in by_kind["model"] for name in offered_tools(span.attributes)
         ),
         tool_gaps=find_tool_gaps(turns, tools),
+        tool_doubt=find_tool_doubt(turns),
         user_input=_user_input(attempts[0]) if attempts else None,
         final_output=turns[-1].call.text if turns else None,
     )

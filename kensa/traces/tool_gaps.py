@@ -30,6 +30,17 @@ def find_tool_gaps(turns: Sequence[SeenCall], tools: Tools) -> list[str]:
     return list(dict.fromkeys([*_reply_gaps(turns, tools), *gaps]))
 
 
+def find_tool_doubt(turns: Sequence[SeenCall]) -> str | None:
+    """A reply in which the provider ran a tool finishes just as one without."""
+    unread = next((t for t in turns if not (t.reply.is_recorded or _is_stated(t))), None)
+    if unread is None:
+        return None
+    return (
+        f"The reply to the model call {unread.members[0].span.name!r} was not recorded, so a tool "
+        f"with no span, such as a hosted or MCP tool, would go unseen. {_cure(unread)}."
+    )
+
+
 def _reply_gaps(turns: Sequence[SeenCall], tools: Tools) -> Iterator[str]:
     starts = [turn.call.start_ns for turn in turns]
     unasked = [call.start_ns for call in tools.calls if call.requested_by is None]

@@ -1,0 +1,75 @@
+"""Checks that look right, and would pass whatever the agent did."""
+
+import pytest
+from opentelemetry import trace
+
+from kensa import record_tool_call
+from kensa.core.errors import UsageError
+from kensa.pytest import judge
+from trials import CASE, Trial
+
+
+@record_tool_call("refund")
+def refund():
+    return "Refunded."
+
+
+def unrecorded_reply(finish):
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "claude-haiku-4-5",
+        "gen_ai.response.id": "msg_1",
+        "gen_ai.response.finish_reasons": [finish],
+    }
+    trace.get_tracer("instrumentor").start_span("chat", attributes=attributes).end()
+
+
+@pytest.mark.parametrize("finish", ["stop", "end_turn"])
+def test_an_unrecorded_reply_may_hide_a_hosted_tool(finish):
+    def check(**options):
+        with Trial(**options) as trial:
+            trial.run(lambda: unrecorded_reply(finish))
+            assert trial.tools.exclude("web_search")
+        return trial
+
+    check().passed(warning="hosted or MCP tool")
+    check(settings={"strict": True}).errored("trace", "CAPTURE_MESSAGE_CONTENT")
+    check(trust_trace=True).passed()
+
+
+def test_a_false_check_with_no_assert_is_warned_of():
+    with Trial() as trial:
+        trial.run(refund)
+        trial.tools.exclude("refund")
+    trial.passed(warning="refund was called. Nothing uses that answer")
+
+
+def test_a_failed_judgement_with_no_assert_is_warned_of():
+    with Trial(settings={"judge_result": "fail"}) as trial:
+        judge(trial.run(refund), "Promises no refund.", input=CASE.input)
+    trial.passed(warning="judge(...).require()")
+
+
+def test_a_false_answer_that_is_used_is_not_warned_of():
+    with Trial(settings={"judge_result": "fail"}) as trial:
+        kept = judge(trial.run(refund), "Promises no refund.")
+        assert trial.tools.include("lookup") or trial.tools.include("refund")
+        assert not (kept or trial.tools.exclude("refund") or judge("Hi", "Is rude."))
+    trial.passed()
+
+
+@pytest.mark.parametrize("read", [lambda tools: tools.calls, lambda tools: tools.matching()])
+def test_a_name_is_not_looked_for_among_calls(read):
+    with Trial() as trial:
+        trial.run(refund)
+        calls = read(trial.tools)
+        assert calls[0] in calls
+        with pytest.raises(UsageError, match="calls, not names"):
+            assert "refund" not in calls
+    trial.passed()
+
+
+def test_an_agent_given_the_whole_case_is_told_of_its_input():
+    with Trial() as trial:
+        CASE.run(lambda text: text.lower())
+    trial.errored("agent", "Pass case.input")

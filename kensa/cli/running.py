@@ -197,7 +197,7 @@ def _link_for(command: EvalCommand, host: HostProcess | None) -> Link:
 
 @contextlib.contextmanager
 def _linked(link: Link) -> Iterator[Link]:
-    with signals_to(link.inbox):
+    with signals_to(link):
         try:
             yield link
         finally:

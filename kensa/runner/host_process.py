@@ -5,13 +5,18 @@ import sys
 from typing import IO
 
 from kensa.core import platform
+from kensa.core.errors import StorageError
 from kensa.core.output import Output
 
 
 class HostProcess:
     def __init__(self, *, with_terminal: bool = False) -> None:
         platform.adopt_orphans()
-        self.output = Output()
+        try:
+            self.output = Output()
+        except OSError as error:
+            cause = f"Cannot write a temporary file: {error.strerror}."
+            raise StorageError(f"{cause} Free some space, or set TMPDIR.") from error
         self.terminal = (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else None
         self.process, self.incoming, self.outgoing = platform.start_worker(
             self.output.file, self.terminal or ()

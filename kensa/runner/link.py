@@ -15,7 +15,7 @@ from kensa.core.channel import Channel
 from kensa.records.control import Collect, Finish, HostExited, News, Order
 from kensa.runner.host_process import HostProcess
 
-_FINISH_S = 60.0
+_FINISH_S = 90.0
 """For reused workers to end their session fixtures, and for coverage to be combined."""
 _STACK_DUMP_S = 1.0
 
@@ -29,12 +29,15 @@ Inbox = SimpleQueue[News | Interrupted]
 
 
 @contextlib.contextmanager
-def signals_to(inbox: Inbox) -> Iterator[None]:
+def signals_to(link: "Link") -> Iterator[None]:
     """Ctrl-C and SIGTERM reach the loop as messages, like everything else."""
-    previous = {
-        number: signal.signal(number, lambda received, _: inbox.put(Interrupted(received)))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
+
+    def interrupt(received: int, _: object) -> None:
+        link.inbox.put(Interrupted(received))
+        if link.is_finishing:  # The loop has ended, and no longer listens.
+            link.kill()
+
+    previous = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
@@ -45,6 +48,7 @@ def signals_to(inbox: Inbox) -> Iterator[None]:
 class Link:
     def __init__(self, started_early: HostProcess | None = None) -> None:
         self.inbox: Inbox = SimpleQueue()
+        self.is_finishing = False
         self._spare = started_early
         self._host: HostProcess | None = None
 
@@ -77,6 +81,7 @@ class Link:
     def close(self, *, patiently: bool) -> None:
         if self._host:
             if patiently:
+                self.is_finishing = True
                 self.send(Finish())
                 self._ended.join(_FINISH_S)
             self._host.process.kill()

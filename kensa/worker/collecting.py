@@ -1,5 +1,6 @@
 """The host's pytest: collects once, reports the plan, and runs no fixture."""
 
+import atexit
 import hashlib
 import inspect
 import os
@@ -46,6 +47,8 @@ class HostDriver(SupervisedDriver):
         platform.dump_stack_on_death(2)
         if pytest.main(self.command_line(), plugins=[self]) == pytest.ExitCode.USAGE_ERROR:
             self._answer(Refused())
+        if not self.channel.at_end:
+            atexit._run_exitfuncs()  # Those of import time, which forked trials left to the host.
         _leave()
 
     @pytest.hookimpl(wrapper=True)
@@ -74,8 +77,12 @@ class HostDriver(SupervisedDriver):
     def pytest_note_unfinished(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
         file = shown_path(collector.config, collector.path)
+        try:
+            report = yield
+        except (SystemExit, KeyboardInterrupt) as leaving:  # pytest would end the whole session.
+            self._unfinished[file] = self.order.broken_files[file] = _import_error(leaving)
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if report.failed:
             error = pytest_private.collection_error(report)
             unfinished = _import_error(error) if error else collection_error(report.longreprtext)

@@ -35,7 +35,9 @@ _KILL_GRACE_S = 1.0
 _DUMP_GRACE_S = 0.1
 """For the trial's own watchdog to write its stack first."""
 _EXIT_GRACE_S = 10.0
-"""For exporters to flush and reused session fixtures to end, once the verdict stands."""
+"""For exporters to flush, once the verdict stands."""
+_SESSION_END_S = 60.0
+"""For a reused worker to tear its session fixtures down."""
 _START_UP_S = 120.0
 """For a spawned process to import the evals, on top of the trial's own time."""
 _GLANCE_S = 0.25
@@ -115,7 +117,7 @@ class Host:
                     self._finishing = True
                     for worker in self._workers.values():
                         worker.process.channel.send(order)
-                        worker.deadline = time.monotonic() + _EXIT_GRACE_S
+                        worker.deadline = time.monotonic() + _SESSION_END_S
 
     def _start(self, order: StartTrial) -> None:
         if order.id not in self._driver.items:

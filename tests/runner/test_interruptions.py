@@ -125,3 +125,29 @@ def test_a_disk_that_fills_still_gives_verdicts(project, isolation):
     assert (runner.returncode, (out + err).count("Cannot write")) == (3, 1)
     assert "partial" in out.lower()
     assert "Traceback" not in out + err
+
+
+def test_a_closed_pipe_does_not_end_the_run(project):
+    project.evals("@pytest.mark.kensa(trials=5)\ndef test_it(): pass")
+    with project.start("-m", "kensa", "eval", "--json-report", "run.json") as runner:
+        runner.stdout.close()
+        assert (runner.wait(), runner.stderr.read()) == (0, "")
+    assert json.loads((project.path / "run.json").read_text())["complete"]
+
+
+def test_ctrl_c_cuts_a_slow_session_end_short(project):
+    project.evals("""
+        @pytest.fixture(scope="session")
+        def database():
+            yield
+            note("ending")
+            time.sleep(600)
+
+        def test_it(database): pass
+    """)
+    with project.start("-m", "kensa", "eval", "--isolation", "reuse") as runner:
+        wait_until(lambda: notes(project))
+        runner.send_signal(signal.SIGINT)
+        out, _ = runner.communicate(timeout=50)
+    assert (runner.returncode, project.processes()) == (0, [])
+    assert "1 pass" in out

@@ -135,10 +135,7 @@ def test_a_replay_asks_the_provider_that_the_recording_did(project):
     """)
 
     def script(request):
-        kinds = {name: each["type"] for name, each in request.schema["properties"].items()}
-        return json.dumps(
-            {name: "Hi" if kind == "string" else False for name, kind in kinds.items()}
-        )
+        return json.dumps({"status": "continue", "message": "Hi"})
 
     with ScriptedModel(script) as server:
         only_anthropic = {name: server.env[name] for name in server.env if "ANTHROPIC" in name}

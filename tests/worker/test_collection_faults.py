@@ -48,3 +48,19 @@ def test_a_trial_that_kills_its_host_costs_only_itself(project):
     outcomes = {id: statuses(case) for id, case in run.cases.items()}
     assert outcomes == {"a": ["pass"], "killer": ["crash"], "b": ["pass"], "c": ["pass"]}
     assert not project.processes()
+
+
+def test_a_file_that_exits_at_import_costs_only_itself(project):
+    project.evals("raise SystemExit('set SHOP_URL first')", name="test_exits.py")
+    project.evals("def test_fine(): pass")
+    run = project.evaluate()
+    assert [statuses(case) for case in run.cases.values()] == [["collection"], ["pass"]]
+    assert "set SHOP_URL first" in run.err
+
+
+def test_a_hook_that_raises_is_one_message(project):
+    project.write("tests/evals/conftest.py", "def pytest_collection_modifyitems(): 1 / 0")
+    project.evals("def test_fine(): pass")
+    run = project.kensa("eval")
+    assert run.code == 2
+    assert "ZeroDivisionError" in run.err

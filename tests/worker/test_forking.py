@@ -204,3 +204,16 @@ def test_reuse_keeps_session_fixtures_and_replaces_a_lost_worker(project, at_imp
     outcomes = [statuses(case)[0] for case in run.cases.values()]
     assert outcomes == ["pass", "pass", "crash", "timeout", "pass", "pass"]
     assert notes(project) == ["up", "up", "up", "down"]
+
+
+def test_exit_handlers_run_once_where_they_were_registered(project):
+    project.evals("""
+        import atexit
+        atexit.register(note, "import")
+
+        @pytest.mark.kensa(trials=2)
+        def test_it():
+            atexit.register(note, "trial")
+    """)
+    assert project.evaluate().code == 0
+    assert notes(project) == ["trial", "trial", "import"]

@@ -28,7 +28,9 @@ def optional_id(value: Any, digits: int) -> str | None:
         return None
     if (found := _HEX.fullmatch(value)) and len(found[1]) == digits:
         return found[1].lower()
-    return base64.b64decode(value, "-_").hex() if _BASE64.fullmatch(value) else encodable(value)
+    if _BASE64.fullmatch(value):
+        return base64.b64decode(value.replace("-", "+").replace("_", "/")).hex()
+    return encodable(value)
 
 
 def required_id(value: Any, digits: int) -> str:

@@ -95,14 +95,18 @@ def in_turn(*replies):
     return lambda request: next(waiting)
 
 
+def http_library(sdk):
+    """httpx2, or httpx under an older SDK."""
+    return __import__(sdk.DefaultHttpxClient.__base__.__module__.partition(".")[0])
+
+
 class Model(ScriptedModel):
     def client(self, api="chat", *, is_async=False, **options):
-        import httpx2
-
         sdk = __import__("anthropic" if api == "messages" else "openai")
         name = ("Async" if is_async else "") + ("Anthropic" if api == "messages" else "OpenAI")
         if "http_client" not in options:
-            kind = httpx2.AsyncClient if is_async else httpx2.Client
+            http = http_library(sdk)
+            kind = http.AsyncClient if is_async else http.Client
             options["http_client"] = kind(verify=_tls(), headers={"connection": "close"})
         url = self.url if api == "messages" else f"{self.url}/v1"
         return getattr(sdk, name)(**{"base_url": url, "api_key": KEY, "max_retries": 0} | options)

@@ -1,7 +1,6 @@
 import random
 
 import anthropic
-import httpx2
 import pytest
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -10,7 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from kensa import record_tool_call
-from trials import Trial, ask
+from trials import Trial, ask, http_library
 
 TOOL = {"gen_ai.operation.name": "execute_tool"}
 
@@ -97,13 +96,14 @@ def test_the_anthropic_sdks_own_span_covers_a_cloud_that_http_capture_cannot_rea
         "stop_reason": "tool_use",
         "usage": {"input_tokens": 5, "output_tokens": 2},
     }
+    http = http_library(anthropic)
     client = anthropic.AnthropicVertex(
         region="here",
         project_id="shop",
         access_token="none",
         base_url="http://127.0.0.1/v1",
-        http_client=httpx2.Client(
-            transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply))
+        http_client=http.Client(
+            transport=http.MockTransport(lambda request: http.Response(200, json=reply))
         ),
     )
     with Trial() as trial:

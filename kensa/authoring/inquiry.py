@@ -61,6 +61,7 @@ class Inquiry:
         self.relied_on = self.relied_on or question
         if self._marker.trust_trace:
             return
+        calls = survey.ledger.calls
         if survey.ledger.is_empty:
             self.warn(
                 "The trace is empty: the agent called no model or tool that Kensa can see, and did "
@@ -72,7 +73,13 @@ class Inquiry:
                 f"The agent reached {where} by a route that Kensa cannot read, so tools asked for "
                 "there are seen only if they are wrapped in kensa.record_tool_call."
             )
-        elif aspect == "tools" and (doubt := survey.ledger.calls.tool_doubt):
+        elif aspect == "tools" and calls.embeddings and not (calls.turns or calls.tools):
+            self.warn(
+                "The trace holds only embeddings, which say nothing of tools. If the agent has "
+                "tools, wrap them in kensa.record_tool_call; if it has none, mark the test "
+                "trust_trace=True."
+            )
+        elif aspect == "tools" and (doubt := calls.tool_doubt):
             self.warn(f"{doubt} If the agent has no such tool, mark the test trust_trace=True.")
 
     def refuse(self, message: str) -> NoReturn:

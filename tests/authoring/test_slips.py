@@ -37,6 +37,13 @@ def test_an_unrecorded_reply_may_hide_a_hosted_tool(finish):
     check(trust_trace=True).passed()
 
 
+def test_embeddings_alone_say_nothing_of_tools(model):
+    with Trial() as trial:
+        trial.run(lambda: model.client().embeddings.create(model="any", input="Hi"))
+        assert trial.tools.exclude("refund")
+    trial.passed(warning="only embeddings")
+
+
 def test_a_false_check_with_no_assert_is_warned_of():
     with Trial() as trial:
         trial.run(refund)

@@ -37,6 +37,15 @@ from kensa.runner.runs import ReadyRun, conduct, open_run
 from kensa.runner.selection import parse_shard, select
 
 _REPORTS = ("junit_xml", "json_report", "markdown_report", "html_report")
+_RUN_NOTHING = (
+    "--collect-only",
+    "--collectonly",
+    "--co",
+    "--help",
+    "-h",
+    "--fixtures",
+    "--markers",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +119,11 @@ def evaluate(command: EvalCommand, host: HostProcess | None, screen: Screen) -> 
         baseline=command.baseline,
         key_variables=keys_in_use(),
     )
+    if listing := next((each for each in command.pytest_args if each in _RUN_NOTHING), None):
+        raise UsageError(
+            f"{listing} asks pytest to run nothing, and kensa eval always runs its trials. "
+            f"Run `python -m pytest {listing}` instead."
+        )
     if not command.recorded:
         request = replace(request, settings=replace(request.settings, **dict.fromkeys(_REPORTS)))
     if command.resume and command.failed:

@@ -143,6 +143,8 @@ def _chosen(run: Run, keyword: str | None, index: int | None) -> list[Case]:
     """The cases that match, each with only the trial that was asked for."""
     cases = select_cases(run.cases, keyword) if keyword else run.cases
     names = listed(list(case_labels(run).values()), 8) or "none"
+    if not run.cases:
+        raise UsageError(f"Run {run.run_id} has no cases. `kensa runs` lists the others.")
     if not cases:
         raise UsageError(f"No case of run {run.run_id} matches {keyword!r}. Its cases: {names}.")
     if index is None:

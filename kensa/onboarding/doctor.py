@@ -138,7 +138,8 @@ def _connection(name: str, check: Callable[[], str]) -> Check:
 
 def _seen(trials: Sequence[Trial], kind: str) -> dict[str, int]:
     steps = (step for trial in trials for step in trial.steps if step.kind == kind)
-    return dict(collections.Counter(step.name for step in steps))
+    # A call that was refused for want of a key names no model.
+    return dict(collections.Counter(step.name for step in steps if step.name))
 
 
 def _tally(counts: Mapping[str, int]) -> str:

@@ -113,11 +113,13 @@ def print_comparison(console: Console, run: Run, *, whole: bool) -> None:
     rows = change_rows(run)
     shown = rows if whole else rows[:_FOLD_ABOVE]
     table = Table.grid(padding=(0, 2))
-    for _ in range(4):
-        table.add_column(overflow="fold")
     for row in shown:
         change = Text(row.change, _CHANGE_STYLES.get(row.change, "dim"))
-        table.add_row(change, Text(row.label), Text(row.passes), Text(row.remark, "dim"))
+        # A column that is empty in every row would squeeze the one before it.
+        remark = [Text(row.remark, "dim")] if row.remark else []
+        table.add_row(change, Text(row.label), Text(row.passes), *remark)
+    for column in table.columns:
+        column.overflow = "fold"
     if shown:
         emit(console, "", indented(table))
     if hidden := len(rows) - len(shown):

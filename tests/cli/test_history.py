@@ -111,3 +111,10 @@ def test_runs_lists_past_a_damaged_result(tmp_path):
     done = project.kensa("runs", "--json")
     assert [each["run_id"] for each in json.loads(done.out)] == [LATEST, BASELINE.run_id]
     assert "dead.json is damaged" in done.err
+
+
+def test_a_run_with_no_cases_has_no_trial_to_show(project):
+    project.write("empty.json", encode_run(run(shard=Shard(index=9, count=9))).decode())
+    shown = project.kensa("show", "empty.json", "--trial", "1")
+    assert shown.code == 2
+    assert "has no cases" in shown.err

@@ -4,6 +4,8 @@ import pytest
 
 from idea_folder import kensa_in
 from kensa.core.errors import UsageError
+from kensa.onboarding.doctor import _seen
+from kensa.records.trial import Step, Trial
 from scripted_model import Reply, ScriptedModel
 
 
@@ -94,3 +96,8 @@ def test_newer_settings_are_refused_and_kept(project):
     with pytest.raises(UsageError, match="settings/2"):
         kensa_in(project, "doctor")
     assert newer.read_text() == '{"schema": "kensa.settings/2"}'
+
+
+def test_a_call_that_names_no_model_is_not_listed_as_a_blank():
+    steps = [Step(kind="model", name=name, start_ms=0) for name in ("", "gpt-4o")]
+    assert _seen([Trial(index=1, status="error", steps=steps)], "model") == {"gpt-4o": 1}

@@ -160,6 +160,12 @@ Run 20260301-120000-ab12: 4 cases, 20 trials, measured, 4.2s
 """)
 
 
+def test_changes_with_no_remark_keep_to_a_line_each():
+    before = run(case("old", "ppppp"), run_id="20260201-090000-0001")
+    text = printed(history.print_compared, run(case("fresh", "ppppp"), baseline=before))
+    assert "  new   fresh  none → 5/5\n  gone  old    5/5 → none\n" in text
+
+
 def test_case_and_trial():
     result = showcase()
     damaged = result.cases[1]

@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 
+from kensa.core.platform import read_at
 from kensa.core.secrets import scrub
 
 KEPT_BYTES = 2000
@@ -61,10 +62,10 @@ class Output:
 
     def _absorb(self) -> None:
         if size := self._size():
-            self.file.seek(0)
-            self._head = (self._head + self.file.read(_READ_BYTES))[:_READ_BYTES]
-            self.file.seek(max(0, size - _READ_BYTES))
-            self._tail = (self._tail + self.file.read(_READ_BYTES))[-_READ_BYTES:]
+            head = read_at(self.file.fileno(), 0, _READ_BYTES)
+            tail = read_at(self.file.fileno(), max(0, size - _READ_BYTES), _READ_BYTES)
+            self._head = (self._head + head)[:_READ_BYTES]
+            self._tail = (self._tail + tail)[-_READ_BYTES:]
             self._dropped += size
             self.file.truncate(0)
 

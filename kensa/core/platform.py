@@ -209,3 +209,11 @@ def alarm(after_s: float, ring: Callable[[], None]) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def read_at(descriptor: int, offset: int, size: int) -> bytes:
+    """Without the file's position, where possible: a child that shares it moves it as it writes."""
+    if hasattr(os, "pread"):
+        return os.pread(descriptor, size, offset)
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    return os.read(descriptor, size)

@@ -40,7 +40,7 @@ def patch_libraries() -> None:
 def _patch_otel_api(module: Any) -> None:
     from kensa.traces.capture import otel
 
-    otel.patch_tracer(module.NoOpTracer)
+    otel.patch_no_op_tracer(module.NoOpTracer)
 
 
 def _patch_otel_sdk(module: Any) -> None:

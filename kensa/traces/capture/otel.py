@@ -5,11 +5,14 @@ OpenTelemetry itself.
 """
 
 import functools
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from opentelemetry.trace import use_span
 from opentelemetry.trace.span import Span, SpanContext
 from opentelemetry.trace.status import Status, StatusCode
+from opentelemetry.util._decorator import _agnosticcontextmanager
 
 from kensa.core.jsonable import jsonable
 from kensa.traces.capture.live import LiveSpan, active_sink, by_otel_id
@@ -39,6 +42,27 @@ def patch_tracer(kind: Any) -> None:
         return span
 
     kind.start_span = start_span
+
+
+def patch_no_op_tracer(kind: Any) -> None:
+    """In older releases its `start_as_current_span` never calls `start_span`."""
+    patch_tracer(kind)
+    original = kind.start_as_current_span
+    if "start_span" in inspect.unwrap(original).__code__.co_names:
+        return
+
+    @_agnosticcontextmanager  # Unlike contextlib's, it can decorate an async function.
+    def start_as_current_span(
+        tracer: Any, *args: Any, end_on_exit: bool = True, **kwargs: Any
+    ) -> Iterator[Span]:
+        span = tracer.start_span(*args, **kwargs)
+        if isinstance(span, _Shadow):
+            with use_span(span, end_on_exit=end_on_exit):
+                yield span
+        else:
+            yield span
+
+    kind.start_as_current_span = start_as_current_span
 
 
 def patch_span_end(kind: Any) -> None:

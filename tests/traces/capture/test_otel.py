@@ -1,3 +1,4 @@
+import importlib.util
 import random
 
 import anthropic
@@ -12,6 +13,9 @@ from kensa import record_tool_call
 from trials import Trial, ask, http_library
 
 TOOL = {"gen_ai.operation.name": "execute_tool"}
+needs_sdk_spans = pytest.mark.skipif(
+    not importlib.util.find_spec("anthropic._tracing"), reason="This anthropic SDK makes no spans."
+)
 
 
 def exporting(**options):
@@ -53,6 +57,7 @@ def test_spans_are_seen_whatever_the_provider_and_its_exports_are_unchanged(
     assert len(exporter.get_finished_spans()) == exported
 
 
+@needs_sdk_spans
 def test_helpers_reach_the_applications_exporter_without_content(model, monkeypatch):
     def agent():
         monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
@@ -89,6 +94,7 @@ def test_a_provider_that_takes_no_processor_is_a_hole(monkeypatch):
     trial.errored("trace", "VendorProvider")
 
 
+@needs_sdk_spans
 def test_the_anthropic_sdks_own_span_covers_a_cloud_that_http_capture_cannot_read():
     reply = {
         "id": "msg_1",

@@ -69,7 +69,16 @@ def test_a_newer_format_is_refused_by_name(tmp_path):
         list(read_lines(tmp_path / "log", RunEvent, EVENTS_SCHEMA))
 
 
+def read_schema(text):
+    """The order of alternatives means nothing, and differs between releases of msgspec."""
+
+    def ordered(node):
+        return node | {"anyOf": sorted(node["anyOf"], key=str)} if "anyOf" in node else node
+
+    return json.loads(text, object_hook=ordered)
+
+
 @pytest.mark.parametrize("name", schemas.FORMATS)
 def test_shipped_schemas_match_the_records(name):
-    shipped = json.loads((schemas.FOLDER / f"{name}.schema.json").read_text())
-    assert shipped == json.loads(schemas.generate(name)), "Run tests/support/schemas.py"
+    shipped = read_schema((schemas.FOLDER / f"{name}.schema.json").read_text())
+    assert shipped == read_schema(schemas.generate(name)), "Run tests/support/schemas.py"

@@ -1,7 +1,9 @@
 """What runs on a Ray node: each Ray worker keeps one host, and passes its news on."""
 
+import contextlib
 import functools
 import os
+import queue
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +15,8 @@ from kensa.records.control import Collect, Collected, HostExited, News, StartTri
 from kensa.records.trial import Trial
 from kensa.runner.collection import await_plan
 from kensa.runner.link import Interrupted, Link
+
+_CANCEL_CHECK_S = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,12 @@ class _Node:
             ):
                 return each.outcome
         return None
+
+    def next_news(self) -> News | Interrupted:
+        """Waits in short steps, because Ray's cancellation does not wake a blocked call."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self.link.inbox.get(timeout=_CANCEL_CHECK_S)
 
     def reset(self) -> None:
         self.link.close(patiently=False)
@@ -73,7 +83,7 @@ def _follow(node: _Node, order: Collect, trial: StartTrial) -> Iterator[News | O
         # A reused process keeps its slot, and this host has only one.
         slot = os.getpid() if order.request.settings.isolation == "reuse" else trial.slot
         node.link.send(replace(trial, log=str(log), slot=slot))
-        while not isinstance(news := node.link.inbox.get(), TrialEnded | HostExited):
+        while not isinstance(news := node.next_news(), TrialEnded | HostExited):
             if not isinstance(news, Interrupted):
                 yield news
         if isinstance(news, HostExited):

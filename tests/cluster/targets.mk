@@ -1,8 +1,9 @@
 .PHONY: test-cluster
 
-.venv-cluster/.ready: pyproject.toml constraints.txt
+.venv-cluster/.ready: pyproject.toml constraints.txt tests/cluster/constraints.txt
 	$(PYTHON) -m venv .venv-cluster
-	.venv-cluster/bin/python $(PIP_INSTALL) -e '.[ray]' hypothesis pytest-asyncio pytest-timeout
+	.venv-cluster/bin/python $(PIP_INSTALL) -c tests/cluster/constraints.txt \
+		-e '.[ray]' hypothesis pytest-asyncio pytest-timeout
 	touch $@
 
 # Ray listens on every interface, so it runs where loopback is the only one.

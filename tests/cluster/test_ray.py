@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -19,7 +20,8 @@ from projects import notes, statuses, wait_until
 
 ADDRESS = "127.0.0.1:6399"
 KEY = "shop-0123456789-secret"
-QUIET = {
+RAY_ENV = {
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "1000",
@@ -29,7 +31,7 @@ QUIET = {
 def start_node(name, *flags):
     command = [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=2", *flags]
     command += ["--disable-usage-stats", "--object-store-memory=100000000"]
-    env = os.environ | QUIET | {"NODE": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    env = os.environ | RAY_ENV | {"NODE": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     node = subprocess.Popen(
         [*command, "--node-ip-address=127.0.0.1"], env=env, stdout=subprocess.PIPE, text=True
     )
@@ -78,7 +80,7 @@ def test_only_named_variables_travel_and_logs_come_back(project, cluster):
             case.run(kensa_run)
             assert os.environ["NODE"] and "UNNAMED" not in os.environ and not Path(".env").exists()
     """)
-    env = QUIET | {"SHOP_KEY": KEY, "UNNAMED": "1"}
+    env = RAY_ENV | {"SHOP_KEY": KEY, "UNNAMED": "1"}
     run = project.evaluate("--ray", ADDRESS, "--ray-env", "SHOP_KEY", env=env)
     assert [statuses(case) for case in run.cases.values()] == [["pass"], ["crash"]]
     assert run.cases["fine"]["trials"][0]["tools"] == ["login"]
@@ -96,13 +98,13 @@ def test_an_interrupted_run_resumes(project, cluster):
             note("began", file="{project.path}/notes.txt")
             time.sleep(0 if Path("{project.path}/released").exists() else 600)
     """)
-    with project.start("-m", "kensa", "eval", "--ray", ADDRESS, env=QUIET) as runner:
+    with project.start("-m", "kensa", "eval", "--ray", ADDRESS, env=RAY_ENV) as runner:
         wait_until(lambda: len(notes(project)) == 2)
         runner.send_signal(signal.SIGINT)
         runner.communicate()
     assert runner.returncode == 130
     project.write("released", "")
-    assert project.evaluate("--resume", "--ray", ADDRESS, env=QUIET).code == 0
+    assert project.evaluate("--resume", "--ray", ADDRESS, env=RAY_ENV).code == 0
 
 
 def test_a_missing_cluster_is_one_message(project):
@@ -113,13 +115,21 @@ def test_a_missing_cluster_is_one_message(project):
     assert (run.code, len(run.err.splitlines())) == (2, 1)
 
 
+@pytest.mark.parametrize("token", [{}, {"RAY_AUTH_TOKEN": "0" * 64}], ids=["missing", "wrong"])
+def test_a_refused_token_is_named(project, cluster, token):
+    project.evals("def test_it(): pass")
+    run = project.kensa("eval", "--ray", ADDRESS, env={"HOME": str(project.path)} | token)
+    assert run.code == 2
+    assert "token" in run.err and "Traceback" not in run.err
+
+
 def test_the_cluster_gives_the_local_verdicts_and_reports_its_cost(project, cluster):
     project.evals("@cases('a')\ndef test_it(case): pass")
     for name, where in (("local", []), ("Ray", ["--ray", ADDRESS])):
         seconds = []
         for trials in (20, 420):
             began = time.perf_counter()
-            run = project.evaluate("-j4", "--trials", trials, *where, env=QUIET)
+            run = project.evaluate("-j4", "--trials", trials, *where, env=RAY_ENV)
             seconds.append(time.perf_counter() - began)
             assert statuses(run.cases["a"]) == ["pass"] * trials
         each_ms = (seconds[1] - seconds[0]) / 400 * 1000
@@ -134,7 +144,7 @@ def test_each_trial_is_recorded_once_when_a_node_is_killed(project, cluster):
             note(os.environ["NODE"], file="{project.path}/notes.txt")
             time.sleep(600 if os.environ["NODE"] == "second" else 0.5)
     """)
-    with project.start("-m", "kensa", "eval", "--json", "--ray", ADDRESS, env=QUIET) as runner:
+    with project.start("-m", "kensa", "eval", "--json", "--ray", ADDRESS, env=RAY_ENV) as runner:
         wait_until(lambda: "second" in notes(project) and notes(project).count("head") > 4)
         kill_node(cluster[0])
         out, err = runner.communicate()

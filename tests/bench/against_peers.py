@@ -22,11 +22,13 @@ class Work(NamedTuple):
 
 ROWS = [
     Work("40 x 5, 0.5 s a call, defaults", 40, 0.5, None, others=("inspect",)),
-    Work("40 x 5, 0.5 s a call, 32 at once", 40, 0.5, 32, others=("inspect", "fresh_pytest")),
+    Work("40 x 5, 0.5 s a call, 32 at once", 40, 0.5, 32, others=("inspect",)),
     Work("200 x 5, no latency, 2 at once, fork", 200, 0, 2, "fork", others=("inspect",)),
     Work("200 x 5, no latency, 2 at once, reuse", 200, 0, 2, "reuse"),
     Work("first row, a client per run", 40, 0.5, None, variables=(("BENCH_CLIENT", "run"),)),
     Work("first row, anthropic", 40, 0.5, None, variables=(("BENCH_SDK", "anthropic"),)),
+    # A fifth of the second row: all of it takes minutes in a fresh pytest per trial.
+    Work("8 x 5, 0.5 s a call, 32 at once", 8, 0.5, 32, others=("fresh_pytest",)),
 ]
 
 

@@ -11,3 +11,4 @@ bench: .venv-peers/.ready
 	.venv-bench/bin/python $(PIP_INSTALL) .
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/against_peers.py $(abspath .venv-peers)/bin/python
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/overheads.py
+	.venv-bench/bin/python tests/bench/import_memory.py

@@ -52,13 +52,15 @@ test-lowest: install
 	$(PYTHON) -m venv .venv-lowest
 	$(BIN)/python tests/support/floors.py > .venv-lowest/floors.txt
 	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/floors.txt -e '.[dev]'
+	.venv-lowest/bin/python -m compileall -q kensa plugin
 	.venv-lowest/bin/$(PYTEST)
 
 test-newest:
 	test -d .cache/newest || micromamba create --yes --quiet --prefix $(abspath .cache/newest) \
 		--override-channels --channel conda-forge python
 	.cache/newest/bin/python -m venv .venv-newest
-	.venv-newest/bin/python -m pip install --quiet --prefer-binary -e '.[dev]'
+	.venv-newest/bin/python -m pip install --quiet --prefer-binary \
+		--only-binary numpy,grpcio -e '.[dev]'
 	.venv-newest/bin/python -m compileall -q kensa plugin
 	.venv-newest/bin/$(PYTEST)
 

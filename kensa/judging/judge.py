@@ -1,7 +1,7 @@
 """`judge()`: asks a model whether an output meets criteria, and tells the trial what came of it."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,13 +38,27 @@ class JudgeResult:
     def __bool__(self) -> bool:
         return self.passed
 
-    def require(self) -> None:
-        """Assert that the output passed."""
+    @property
+    def require(self) -> Callable[[], None]:
+        """`require()` asserts that the output passed."""
+        return _Requirement(self)
+
+
+@dataclass(frozen=True)
+class _Requirement:
+    """A plain method would pass if it were asserted without its brackets."""
+
+    result: JudgeResult
+
+    def __call__(self) -> None:
         __tracebackhide__ = True
-        if self.error is not None:
-            raise JudgeError(self.error)
-        if not self.passed:
-            raise AssertionError(self.reasoning or "The judge failed the output.")
+        if self.result.error is not None:
+            raise JudgeError(self.result.error)
+        if not self.result.passed:
+            raise AssertionError(self.result.reasoning or "The judge failed the output.")
+
+    def __bool__(self) -> bool:
+        raise UsageError("require was never called. Write result.require(), with no assert.")
 
 
 def judge(

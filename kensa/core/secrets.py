@@ -3,6 +3,9 @@
 import functools
 import os
 import re
+import sys
+import threading
+from collections.abc import Callable
 from typing import Any
 
 MASK = "[secret]"
@@ -30,26 +33,47 @@ _CLUES = (
 )
 _FIELD_CLUES = ('ization"', 'key"', 'token"', 'secret"', 'password"', 'cookie"')
 
-_known: set[str] = set()
+_known: tuple[str, ...] = ()
+"""Longest first. Replaced and never changed, since any thread may be reading it."""
+_learning = threading.RLock()
+_listener: tuple[int, Callable[[str], None]] | None = None
 
 
 def remember(secret: str) -> None:
     """Mask this value from now on, unless it is so plain that masking would garble honest text."""
+    global _known
     is_word = secret.isalpha() and secret.islower() and len(secret) < 16
     if len(secret) >= 8 and not is_word and not secret.startswith("/") and secret not in _known:
-        _known.add(secret)
-        _longest_first.cache_clear()
+        with _learning:
+            _known = tuple(sorted((*_known, secret), key=len, reverse=True))
+        if _listener and _listener[0] == os.getpid():
+            _listener[1](secret)
 
 
 def remember_environment() -> None:
-    """Call again after user code has run: it may have loaded a .env file."""
     for name in os.environ:
         if _is_secret_variable(name):
             remember(os.environ[name].strip())
 
 
+def watch_environment() -> None:
+    """Learn each variable as it is set: the user's code may load a .env file, and then crash."""
+
+    def hear(event: str, args: tuple[Any, ...]) -> None:
+        if event == "os.putenv" and _is_secret_variable(os.fsdecode(args[0])):
+            remember(os.fsdecode(args[1]).strip())
+
+    sys.addaudithook(hear)
+
+
+def share_secrets(listener: Callable[[str], None]) -> None:
+    """Tell of each new secret, so that the process which writes this one's results can mask it."""
+    global _listener
+    _listener = (os.getpid(), listener)
+
+
 def scrub(text: str) -> str:
-    for secret in _longest_first():
+    for secret in _known:
         text = text.replace(secret, MASK)
     if any(clue in text for clue in _CLUES):
         text = SECRET_PATTERN.sub(MASK, text)
@@ -87,11 +111,6 @@ def may_hold_secret(json_text: str) -> bool:
 @functools.cache
 def _is_secret_variable(name: str) -> bool:
     return _SECRET_VARIABLE.fullmatch(name) is not None
-
-
-@functools.cache
-def _longest_first() -> list[str]:
-    return sorted(_known, key=len, reverse=True)
 
 
 remember_environment()

@@ -85,6 +85,10 @@ class Throttled(Tagged, frozen=True, kw_only=True):
     id: TrialId
 
 
+class SecretLearned(Tagged, frozen=True, kw_only=True):
+    secret: str
+
+
 class StorageFailed(Tagged, frozen=True, kw_only=True):
     message: str
 
@@ -120,6 +124,7 @@ News = (
     | TrialBegan
     | TrialMoved
     | Throttled
+    | SecretLearned
     | StorageFailed
     | TrialEnded
     | Warned

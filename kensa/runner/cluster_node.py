@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from kensa.core.files import encode
 from kensa.records.control import Collect, Collected, HostExited, News, StartTrial, TrialEnded
 from kensa.records.trial import Trial
 from kensa.runner.collection import await_plan
@@ -88,5 +90,7 @@ def _follow(node: _Node, order: Collect, trial: StartTrial) -> Iterator[News | O
                 yield news
         if isinstance(news, HostExited):
             node.reset()
-            news = replace(news, lost=[trial.id])
+            news = replace(news, lost=[trial.id], output="")
+        else:  # Only this node knows the secrets of its own environment.
+            news = replace(msgspec.json.decode(encode(news), type=TrialEnded), id=trial.id)
         yield Outcome(news, log.read_bytes())

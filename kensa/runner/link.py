@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from kensa.core import platform
 from kensa.core.channel import Channel
-from kensa.records.control import Collect, Finish, HostExited, News, Order
+from kensa.core.secrets import remember
+from kensa.records.control import Collect, Finish, HostExited, News, Order, SecretLearned
 from kensa.runner.host_process import HostProcess
 
 _FINISH_S = 90.0
@@ -92,7 +93,10 @@ class Link:
 
     def _read(self) -> None:
         while (news := self._channel.receive()) is not None:
-            self.inbox.put(news)
+            if isinstance(news, SecretLearned):
+                remember(news.secret)
+            else:
+                self.inbox.put(news)
 
     def _await_exit(self, host: HostProcess) -> None:
         code = host.process.wait()

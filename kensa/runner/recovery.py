@@ -16,7 +16,9 @@ def settle(
     """Its own outcome if it wrote one; else what it had spent, which still counts."""
     if finished := outcome_in(log):
         is_final = finished.fault is None or finished.fault.remedy is None
-        return finished if is_final else AttemptLost(id=trial, trial=finished.trial, retried=False)
+        if is_final:
+            return msgspec.structs.replace(finished, id=trial)
+        return AttemptLost(id=trial, trial=finished.trial, retried=False)
     lost = Trial(
         **msgspec.structs.asdict(salvage_log(log, settings)),
         index=trial.index,

@@ -22,11 +22,14 @@ def main() -> None:
     platform.die_with_parent(tidily=True)
 
     from kensa.core.channel import Channel
-    from kensa.records.control import Collect, Order, Serve
+    from kensa.core.secrets import share_secrets, watch_environment
+    from kensa.records.control import Collect, Order, SecretLearned, Serve
     from kensa.worker.collecting import HostDriver
     from kensa.worker.supervised import SpawnedDriver
 
     channel = Channel(incoming, outgoing, Order)
+    share_secrets(lambda secret: channel.send(SecretLearned(secret=secret)))
+    watch_environment()
     match channel.receive():
         case Collect() as order:
             HostDriver(channel, order).run_pytest()

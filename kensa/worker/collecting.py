@@ -16,7 +16,6 @@ import pytest
 from kensa.core import platform
 from kensa.core.channel import Channel
 from kensa.core.errors import KensaError
-from kensa.core.secrets import remember_environment
 from kensa.core.text import clip
 from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
 from kensa.records.events import Hinted
@@ -104,7 +103,6 @@ class HostDriver(SupervisedDriver):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        remember_environment()
         hazard = fork_safety.find_hazard(self._own_descriptors) if platform.CAN_FORK else None
         forking = platform.CAN_FORK and not hazard and self.settings.isolation != "spawn"
         warnings = self.take_warnings()

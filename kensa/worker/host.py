@@ -13,8 +13,10 @@ import pytest
 from msgspec.structs import replace
 
 from kensa.core import platform
+from kensa.core.secrets import remember
 from kensa.records.control import (
     Finish,
+    SecretLearned,
     StartTrial,
     StopTrials,
     StorageFailed,
@@ -159,6 +161,8 @@ class Host:
                     # An agent that catches TERM and carries on has still timed out.
                     if not worker.terminated:
                         self._take_outcome(worker, news)
+                case SecretLearned():
+                    remember(news.secret)  # Which tells the runner in turn.
                 case _:
                     self._runner.send(news)
         if channel.at_end:

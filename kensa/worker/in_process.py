@@ -9,6 +9,7 @@ import pytest
 from kensa.core import platform
 from kensa.core.errors import ExitCode, UsageError
 from kensa.core.files import encode
+from kensa.core.secrets import remember_environment
 from kensa.core.settings import load_settings, notices_for
 from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Run, RunHeader
@@ -56,6 +57,10 @@ class InProcessDriver(Driver):
         self.watch = Watch(item, planned, self.settings)
         try:
             return (yield)
+        except pytest.exit.Exception as leaving:
+            # The trials that it skips have not passed.
+            leaving.returncode = leaving.returncode or pytest.ExitCode.INTERRUPTED
+            raise
         finally:
             if self.watch:  # Interrupted before its teardown.
                 self.watch.finish()
@@ -79,6 +84,7 @@ class InProcessDriver(Driver):
         vars(report)["kensa"] = None
         if report.when == "teardown":
             self.watch = None
+            remember_environment()
             vars(report)["kensa"] = encode((watch.planned.case, watch.finish()[0])).decode()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

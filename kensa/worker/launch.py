@@ -14,7 +14,8 @@ import pytest
 from kensa.core import platform
 from kensa.core.channel import Channel
 from kensa.core.output import Output
-from kensa.records.control import News, Order, Serve, StartTrial
+from kensa.core.secrets import share_secrets
+from kensa.records.control import News, Order, SecretLearned, Serve, StartTrial
 from kensa.worker import flushing, trial_process
 from kensa.worker.expand import planned_trial
 from kensa.worker.generators import Generators
@@ -104,6 +105,7 @@ class Launcher:
             flushing.forget_exit_handlers()
             generators.refresh_after_fork()
             channel = Channel(from_host, to_host, Order)
+            share_secrets(lambda secret: channel.send(SecretLearned(secret=secret)))
             trial_process.serve(self._driver, self._session, channel, scratch, reuse=self.reuses)
         except BaseException:
             traceback.print_exc()

@@ -11,7 +11,6 @@ from kensa.authoring.case import KensaCase, fresh_copy
 from kensa.authoring.trace import KensaTrace
 from kensa.authoring.trial import Listener, OpenTrial, current_trial, provider_fault
 from kensa.core.errors import UsageError
-from kensa.core.secrets import remember_environment
 from kensa.core.text import clip
 from kensa.records.settings import Settings
 from kensa.records.span import Exchange
@@ -95,7 +94,6 @@ class Watch:
         self._outcomes.append(_error("agent" if in_agent else "test", error))
 
     def finish(self) -> tuple[Trial, Fault | None]:
-        remember_environment()
         evidence = self.trial.close()
         never_ran = Fault(kind="test", message="The test never ran. Remove --setup-only.")
         outcome = min(

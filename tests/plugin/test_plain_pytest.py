@@ -53,3 +53,8 @@ def test_a_project_with_no_evals_does_not_notice_the_plugin(project):
     assert run.code == 0
     assert "test_unit[1] PASSED" in run.out
     assert "= kensa =" not in run.out
+
+
+def test_a_trial_that_ends_the_session_is_no_pass(project):
+    project.evals("@cases('a', 'b')\ndef test_it(case): pytest.exit('enough', 0)")
+    assert project.pytest().code == 2

@@ -83,8 +83,14 @@ class Project:
 
     def processes(self):
         """Whatever is still at work in this folder."""
-        everything = psutil.process_iter(["cwd", "status"])
-        return [p for p in everything if p.info["cwd"] == str(self.path)]
+        return [each for each in psutil.process_iter() if _folder_of(each) == str(self.path)]
+
+
+def _folder_of(process):
+    try:
+        return process.cwd()
+    except (psutil.Error, FileNotFoundError):  # The latter from psutil 6, as a process exits.
+        return None
 
 
 _EVAL_HEADER = """

@@ -3,12 +3,14 @@
 import logging
 import os
 import socket
+import sys
 import threading
 from pathlib import Path
 from typing import Any
 
 from kensa.core.errors import StorageError, UsageError
 from kensa.core.files import write_file
+from kensa.core.text import one_line
 from kensa.records.control import (
     Collect,
     HostExited,
@@ -35,6 +37,8 @@ def connect(address: str, variables: list[str]) -> "ClusterLink":
     except ImportError as error:
         raise UsageError("--ray needs Ray. Install kensa-runner[ray] on every node.") from error
     _require_reachable(address)
+    # Ray has no setting for this, and would announce a lost node on stdout, in the way of --json.
+    ray._private.worker.print_to_stdstream = _print_notice
     try:
         ray.init(
             address,
@@ -45,6 +49,11 @@ def connect(address: str, variables: list[str]) -> "ClusterLink":
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise UsageError(f"Cannot use the Ray cluster at {address}: {error}") from error
     return ClusterLink(ray, {name: os.environ[name] for name in variables})
+
+
+def _print_notice(notice: dict[str, Any], ignore_prefix: bool = False) -> None:
+    for line in notice["lines"]:
+        print(f"Ray: {one_line(line)}", file=sys.stderr)
 
 
 def _require_reachable(address: str) -> None:

@@ -1,6 +1,7 @@
 """The life of a trial's process, forked or spawned: run what the host orders, report, leave."""
 
 import faulthandler
+import itertools
 import os
 import sys
 import traceback
@@ -98,8 +99,7 @@ def _run(
         fault=fault,
         cpu_s=_cpu_s() - cpu_before_s,
         starved_s=platform.starved_s() - starved_before_s,
-        # Even listing the modules would copy a shared page for each.
-        imported=list(sys.modules)[modules_before:] if len(sys.modules) > modules_before else [],
+        imported=_modules_after(modules_before),
     )
 
 
@@ -128,6 +128,14 @@ def _recording(order: StartTrial) -> list[Exchange] | None:
         return None
     events = read_lines(Path(order.recording), TrialEvent, EVENTS_SCHEMA)
     return [event.exchange for event in events if isinstance(event, ExchangeEnded)]
+
+
+def _modules_after(count: int) -> list[str]:
+    """From the end, since listing every module would copy a shared page for each."""
+    try:
+        return list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - count)))[::-1]
+    except RuntimeError:  # A thread that the agent left is importing.
+        return []
 
 
 def _cpu_s() -> float:

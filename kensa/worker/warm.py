@@ -20,6 +20,13 @@ _LIBRARIES = frozenset(
     {"openai", "anthropic", "httpx", "httpx2", "httpcore", "httpcore2", "h11", "anyio", "kensa"}
     | {"genai_prices", "jsonschema"}
 )
+# The anthropic SDK loads these through `opentelemetry.propagate`, which itself must wait for the
+# trial: it reads the environment, and may import the user's propagators.
+_PROPAGATORS = (
+    "opentelemetry.baggage.propagation",
+    "opentelemetry.propagators.composite",
+    "opentelemetry.trace.propagation.tracecontext",
+)
 _FIRST_REQUEST_IMPORTS = ("httpcore2", "encodings.idna", "netrc")
 _TLS_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "SSLKEYLOGFILE")
 
@@ -33,6 +40,8 @@ class Warmth:
         if likely := [each for each in self._cold if each.usual and each.sdk in sys.modules]:
             client_exists = "httpcore2" in sys.modules
             self.learn([*_FIRST_REQUEST_IMPORTS, *(sample.resource for sample in likely)])
+            if "anthropic" in sys.modules:
+                self.learn(_PROPAGATORS)
             warm_prices()
             if not client_exists:
                 _prepare_tls_context()
@@ -42,7 +51,7 @@ class Warmth:
         for name in imported:
             package = name.partition(".")[0]
             if name not in sys.modules and (
-                package in _LIBRARIES or package in sys.stdlib_module_names
+                package in _LIBRARIES or package in sys.stdlib_module_names or name in _PROPAGATORS
             ):
                 with contextlib.suppress(Exception):
                     importlib.import_module(name)

@@ -166,6 +166,22 @@ def test_the_projects_own_options_and_plugins_change_no_trial(project):
     assert not (project.path / "theirs.xml").exists()
 
 
+def test_later_trials_inherit_library_imports_but_never_the_users(project):
+    project.write("mine.py", "")
+    project.evals("""
+        import sys, anthropic
+
+        @pytest.mark.kensa(trials=3)
+        def test_it():
+            names = "wave", "mine", "opentelemetry.propagate", "opentelemetry.propagators.composite"
+            note(*(name for name in names if name in sys.modules))
+            import wave, mine, opentelemetry.propagate
+    """)
+    assert project.evaluate("-j1").code == 0
+    warm = "opentelemetry.propagators.composite"
+    assert notes(project) == [warm, f"wave {warm}", f"wave {warm}"]
+
+
 def test_costly_session_fixtures_hint_at_reuse(project):
     project.evals("""
         @pytest.fixture(scope="session")

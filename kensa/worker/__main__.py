@@ -21,6 +21,8 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     platform.die_with_parent(tidily=True)
 
+    # Once pytest runs, it parses each of a plugin's modules for asserts, unless it has them cached.
+    import kensa.pytest  # noqa: F401
     from kensa.core.channel import Channel
     from kensa.core.secrets import share_secrets, watch_environment
     from kensa.records.control import Collect, Order, SecretLearned, Serve

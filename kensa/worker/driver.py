@@ -10,6 +10,7 @@ import pytest
 from kensa.records.plan import PlannedCase
 from kensa.records.settings import Settings
 from kensa.worker import pytest_private
+from kensa.worker.returning import refusing_false_return
 from kensa.worker.watch import Watch
 
 PLUGIN_NAME = "kensa-driver"
@@ -57,15 +58,16 @@ class Driver:
         return True
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        if (watch := self.watch) is None:
+            return (yield)
         try:
-            yield
+            with refusing_false_return(item):
+                yield
         except BaseException as error:
-            if self.watch:
-                self.watch.end_test(error)
+            watch.end_test(error)
             raise
-        if self.watch:
-            self.watch.end_test(None)
+        watch.end_test(None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import queue
+import signal
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ _node = functools.cache(_Node)
 def run_trial(
     order: Collect, variables: dict[str, str], trial: StartTrial
 ) -> Iterator[News | Outcome]:
+    # A node started in the background ignores SIGINT, and with it Ray's cancellation.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(variables)
     node = _node()
     try:

@@ -33,7 +33,11 @@ def start_node(name, *flags):
     command += ["--disable-usage-stats", "--object-store-memory=100000000"]
     env = os.environ | RAY_ENV | {"NODE": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     node = subprocess.Popen(
-        [*command, "--node-ip-address=127.0.0.1"], env=env, stdout=subprocess.PIPE, text=True
+        [*command, "--node-ip-address=127.0.0.1"],
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),  # As `ray start &` does.
     )
     assert any("runtime started" in line for line in node.stdout)
     return node

@@ -2,14 +2,14 @@ import datetime
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import schemas
 from kensa.core.errors import UsageError
 from kensa.core.files import encode, read_lines
 from kensa.core.jsonable import jsonable
-from kensa.core.secrets import remember
+from kensa.core.secrets import remember, scrub_value
 from kensa.core.text import clip
 from kensa.records.events import EVENTS_SCHEMA, RunEvent
 
@@ -21,10 +21,11 @@ _VALUES = st.recursive(
 
 
 @given(_VALUES)
+@example({"APIKEY": b""})
 def test_any_value_becomes_one_line_of_strict_json(value):
     line = encode(jsonable(value))
     assert b"\n" not in line
-    assert json.loads(line, parse_constant=pytest.fail) == jsonable(value)
+    assert json.loads(line, parse_constant=pytest.fail) == scrub_value(jsonable(value))
 
 
 def test_awkward_values_are_described_and_not_consumed():

@@ -1,7 +1,13 @@
 """What a release stored must open in every later one. Never regenerate fixtures/stored/."""
 
 import shutil
+from typing import get_args
 
+import pytest
+
+from kensa.core.errors import UsageError
+from kensa.core.files import read_lines
+from kensa.records.events import EVENTS_SCHEMA, StoredEvent
 from projects import ROOT, statuses
 from readme_project import readme_project
 
@@ -22,3 +28,21 @@ def test_a_version_1_recording_replays(project):
     project.write("tests/evals/test_returns.py", (STORED / "v1_eval.py").read_text())
     with readme_project(project, pages=[]):
         assert statuses(project.kensa("replay", "--json").cases["no_receipt"]) == ["pass", "pass"]
+
+
+def test_the_stored_name_of_each_event_is_pinned():
+    assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
+        *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),
+        *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded"),
+    }
+
+
+def test_an_event_from_a_later_release_is_skipped_and_a_damaged_one_is_not(tmp_path):
+    lines = next(STORED.glob("v1/traces/runs/*/events.jsonl")).read_text().splitlines(True)
+    journal = tmp_path / "events.jsonl"
+    journal.write_text("".join([lines[0], '{"event": "Foreseen", "id": 7}\n', *lines[1:]]))
+    assert len(list(read_lines(journal, StoredEvent, EVENTS_SCHEMA))) == len(lines)
+
+    journal.write_text(lines[0] + '{"event": "TrialFinished", "id": 7}\n')
+    with pytest.raises(UsageError, match="line 2, is damaged"):
+        list(read_lines(journal, StoredEvent, EVENTS_SCHEMA))

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
@@ -24,6 +24,7 @@ _encoder = msgspec.json.Encoder(enc_hook=jsonable)
 
 class _Versioned(msgspec.Struct):
     schema: str | None = None
+    event: str | None = None
 
 
 def encode_verbatim(value: Any) -> bytes:
@@ -108,8 +109,9 @@ def read_document(path: Path, kind: type[T], schema: str) -> T:
 
 
 def read_lines(path: Path, kind: Any, schema: str) -> Iterator[Any]:
-    """Each record of a JSONL file. A last line that a killed writer left torn is ignored."""
+    """Each record of a JSONL file, but for a torn last line and events of an unknown type."""
     decoder = msgspec.json.Decoder(kind)
+    tags = {each.__struct_config__.tag for each in get_args(kind) or [kind]}
     try:
         with path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
@@ -117,7 +119,11 @@ def read_lines(path: Path, kind: Any, schema: str) -> Iterator[Any]:
                     return
                 if number == 1:
                     check_version(msgspec.json.decode(line, type=_Versioned).schema, schema, path)
-                yield decoder.decode(line)
+                try:
+                    yield decoder.decode(line)
+                except msgspec.ValidationError:
+                    if msgspec.json.decode(line, type=_Versioned).event in {None, *tags}:
+                        raise
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -1,4 +1,7 @@
-"""The facts of a run, in the past tense: the lines of its journal and of each trial's log."""
+"""The facts of a run, in the past tense: the lines of its journal and of each trial's log.
+
+Each `tag` is stored, and so stays as it is whatever its class comes to be called.
+"""
 
 from kensa.records.base import Record, Tagged
 from kensa.records.plan import CaseKey, PlannedCase, Shard
@@ -24,7 +27,7 @@ class Request(Record, frozen=True, kw_only=True):
     """The names of the model API keys that were set, since the judge chooses by them."""
 
 
-class RunStarted(Tagged, frozen=True, kw_only=True):
+class RunStarted(Tagged, tag="RunStarted", frozen=True, kw_only=True):
     schema: str = EVENTS_SCHEMA
     header: RunHeader
     request: Request
@@ -33,17 +36,17 @@ class RunStarted(Tagged, frozen=True, kw_only=True):
     """A digest of each eval file, so that a refused resume can name the one that changed."""
 
 
-class RunResumed(Tagged, frozen=True, kw_only=True):
+class RunResumed(Tagged, tag="RunResumed", frozen=True, kw_only=True):
     request: Request
 
 
-class TrialStarted(Tagged, frozen=True, kw_only=True):
+class TrialStarted(Tagged, tag="TrialStarted", frozen=True, kw_only=True):
     schema: str = EVENTS_SCHEMA
     id: TrialId
     log: str
 
 
-class TrialFinished(Tagged, frozen=True, kw_only=True):
+class TrialFinished(Tagged, tag="TrialFinished", frozen=True, kw_only=True):
     id: TrialId
     trial: Trial
     fault: Fault | None = None
@@ -51,7 +54,7 @@ class TrialFinished(Tagged, frozen=True, kw_only=True):
     """How long the run had lasted."""
 
 
-class AttemptLost(Tagged, frozen=True, kw_only=True):
+class AttemptLost(Tagged, tag="AttemptLost", frozen=True, kw_only=True):
     """The trial will run again: the provider failed it, or the run was cut short under it."""
 
     id: TrialId
@@ -59,38 +62,38 @@ class AttemptLost(Tagged, frozen=True, kw_only=True):
     retried: bool = True
 
 
-class Warned(Tagged, frozen=True, kw_only=True):
+class Warned(Tagged, tag="Warned", frozen=True, kw_only=True):
     message: str
 
 
-class Hinted(Tagged, frozen=True, kw_only=True):
+class Hinted(Tagged, tag="Hinted", frozen=True, kw_only=True):
     message: str
 
 
-class RunStopped(Tagged, frozen=True, kw_only=True):
+class RunStopped(Tagged, tag="RunStopped", frozen=True, kw_only=True):
     stop: Stop
 
 
-class TrialMoved(Tagged, frozen=True, kw_only=True):
+class TrialMoved(Tagged, tag="TrialMoved", frozen=True, kw_only=True):
     """A running trial turned to something else. Shown live, and not stored."""
 
     id: TrialId
     doing: str
 
 
-class WidthChanged(Tagged, frozen=True, kw_only=True):
+class WidthChanged(Tagged, tag="WidthChanged", frozen=True, kw_only=True):
     """Shown live, and not stored."""
 
     width: int
     reason: str
 
 
-class SpanEnded(Tagged, frozen=True, kw_only=True):
+class SpanEnded(Tagged, tag="SpanEnded", frozen=True, kw_only=True):
     actor: Actor
     span: Span
 
 
-class ExchangeEnded(Tagged, frozen=True, kw_only=True):
+class ExchangeEnded(Tagged, tag="ExchangeEnded", frozen=True, kw_only=True):
     exchange: Exchange
 
 

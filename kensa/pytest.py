@@ -1,11 +1,11 @@
 """What an eval imports."""
 
-from kensa.authoring.case import KensaCase, KensaMessage, kensa_case
-from kensa.authoring.case_files import load_cases
-from kensa.authoring.trace import KensaTrace
-from kensa.judging.judge import JudgeResult, judge
-from kensa.judging.simulated_user import SimulatedUser
-from kensa.judging.transcript import Conversation
+from kensa.evals.case import KensaCase, KensaMessage, kensa_case
+from kensa.evals.conversation import SimulatedUser
+from kensa.evals.judge import JudgeResult, judge
+from kensa.evals.load_cases import load_cases
+from kensa.evals.messages import Conversation
+from kensa.trial.trace import KensaTrace
 
 __all__ = [
     "Conversation",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli.console import JsonOption, make_console, print_json
+from kensa.cli.output import JsonOption, make_console, print_json
 
 commands = typer.Typer()
 
@@ -39,11 +39,11 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Measure a judge against examples that you have labelled."""
+    from kensa.calibration.display import print_calibration, progress_bar
+    from kensa.calibration.labels import read_examples
+    from kensa.calibration.measure import check_threshold, measure
     from kensa.core.settings import load_settings
-    from kensa.judging.calibration.display import print_calibration, progress_bar
-    from kensa.judging.calibration.labels import read_examples
-    from kensa.judging.calibration.measuring import check_threshold, measure
-    from kensa.judging.client import choose_model
+    from kensa.judge.client import choose_model
 
     settings = load_settings({"judge_timeout": judge_timeout})
     examples = read_examples(labels, criteria)

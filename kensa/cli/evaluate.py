@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from kensa.cli.console import JsonOption
-from kensa.cli.report_options import HtmlOption, JsonReportOption, JunitOption, MarkdownOption
+from kensa.cli.output import HtmlOption, JsonOption, JsonReportOption, JunitOption, MarkdownOption
 
 commands = typer.Typer()
 

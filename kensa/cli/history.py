@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli.console import JsonOption
-from kensa.cli.report_options import HtmlOption, JsonReportOption, JunitOption, MarkdownOption
+from kensa.cli.output import HtmlOption, JsonOption, JsonReportOption, JunitOption, MarkdownOption
 
 commands = typer.Typer()
 

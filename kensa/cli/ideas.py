@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from kensa.cli.console import JsonOption
-from kensa.cli.lines import print_result
+from kensa.cli.output import JsonOption, print_result
 from kensa.core.errors import ExitCode
 
 commands = typer.Typer()

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli.console import JsonOption, make_console
-from kensa.cli.lines import print_result
+from kensa.cli.output import JsonOption, make_console, print_result
 
 commands = typer.Typer()
 connect = typer.Typer(help="Connect to a service that holds your traces.", no_args_is_help=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from kensa.cli.console import make_console, print_json
+from kensa.cli.output import make_console, print_json
 from kensa.core.errors import UsageError
 from kensa.core.files import remove_file
 from kensa.core.settings import with_flags

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli.console import JsonOption
-from kensa.cli.lines import print_result
+from kensa.cli.output import JsonOption, print_result
 
 commands = typer.Typer()
 

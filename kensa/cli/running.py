@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kensa.cli.console import make_console
+from kensa.cli.output import make_console
 from kensa.core.errors import ExitCode, KensaError, UsageError
 from kensa.core.files import remove_file, require_writable
 from kensa.core.settings import load_settings, with_flags
@@ -25,6 +25,7 @@ from kensa.results.store import encode_run, load_baseline, load_run
 from kensa.runner.collection import collect, require_paths
 from kensa.runner.host_process import HostProcess
 from kensa.runner.link import Link, signals_to
+from kensa.runner.plan import parse_shard, select
 from kensa.runner.replay import (
     keys_in_use,
     recorded_only,
@@ -33,8 +34,7 @@ from kensa.runner.replay import (
     set_placeholder_keys,
 )
 from kensa.runner.resume import find_unfinished
-from kensa.runner.runs import ReadyRun, conduct, open_run
-from kensa.runner.selection import parse_shard, select
+from kensa.runner.runs import ReadyRun, open_run, run_trials
 
 _REPORTS = ("junit_xml", "json_report", "markdown_report", "html_report")
 _RUN_NOTHING = (
@@ -152,7 +152,7 @@ def evaluate(command: EvalCommand, host: HostProcess | None, screen: Screen) -> 
             recorded = command.recorded and bool(selection.cases or request.shard)
             opened = open_run(request, collected, selection, baseline=baseline, recorded=recorded)
             ready = ReadyRun(*opened, order, collected, selection.cases, baseline)
-        run = conduct(ready, link, screen.progress, screen.began)
+        run = run_trials(ready, link, screen.progress, screen.began)
         return screen.report(run, settings, for_ci=command.recorded)
 
 
@@ -175,7 +175,7 @@ def replay(command: ReplayCommand, screen: Screen) -> int:
             raise NothingToRun(f"No stored trial of run {stored.run_id} matches today's evals.")
         state, journal = open_run(request, collected, selection, replay_of=stored.run_id)
         ready = ReadyRun(state, journal, order, collected, selection.cases, None, recordings)
-        run = conduct(ready, link, screen.progress, screen.began)
+        run = run_trials(ready, link, screen.progress, screen.began)
         return screen.report(run, settings, for_ci=False)
 
 

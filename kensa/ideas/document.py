@@ -5,19 +5,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from kensa.authoring.case_files.columns import YAML_ADVICE
-from kensa.authoring.case_files.reading import read_text
 from kensa.core.errors import UsageError
 from kensa.core.files import check_version, write_file
-from kensa.ideas.problems import Problem
 from kensa.records.ideas import IDEAS_SCHEMA, MAX_ID_LENGTH, Checks, Idea
+from kensa.tables.columns import YAML_ADVICE
+from kensa.tables.reading import read_text
 
 Field = tuple[str, ...]
 
@@ -38,6 +37,17 @@ _CURES = {
     "id": f"Use up to {MAX_ID_LENGTH} letters, digits, _ and -: it becomes a file's name.",
     "status": "Use pending, approved, rejected or generated.",
 }
+
+
+@dataclass(frozen=True, kw_only=True, order=True)
+class Problem:
+    file: str
+    line: int
+    level: Literal["error", "warning"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.level}: {self.message}"
 
 
 class _Invalid(Exception):

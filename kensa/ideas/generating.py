@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kensa.authoring.case_files.reading import read_text
 from kensa.core.files import write_file
+from kensa.ideas.document import Problem
 from kensa.ideas.linting import unsound
-from kensa.ideas.problems import Problem
 from kensa.ideas.source import is_unedited, source_of
 from kensa.ideas.store import function_name, load_entries, set_status
+from kensa.tables.reading import read_text
 
 _EVALS_DIR = Path("tests/evals")
 

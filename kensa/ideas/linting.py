@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 
-from kensa.authoring.case import kensa_case
-from kensa.ideas.document import Entry
-from kensa.ideas.problems import Problem
+from kensa.evals.case import kensa_case
+from kensa.ideas.document import Entry, Problem
 from kensa.ideas.store import read_folder
 from kensa.records.ideas import Checks
 from kensa.traces.imported import stored_traces

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from kensa.core.errors import UsageError
 from kensa.ideas.document import Entry, Field, set_fields
-from kensa.ideas.patterns import Finding, Kind, Norms, findings_in, norms_of
+from kensa.ideas.patterns import Kind, Norms, Observation, findings_in, norms_of
 from kensa.ideas.store import add_ideas, function_name, load_entries
 from kensa.records.ideas import Idea, IdeaCase, IdeaEvidence
 from kensa.records.imported import ImportedTrace
@@ -27,7 +27,7 @@ class Mined:
 
 @dataclass
 class _Group:
-    finding: Finding
+    finding: Observation
     trace_id: str
     input: Any
     count: int = 0

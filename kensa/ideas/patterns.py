@@ -30,7 +30,7 @@ _MAX_PATTERN_LENGTH = 43
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Observation:
     pattern: str
     kind: Kind
     title: str
@@ -68,7 +68,7 @@ def norms_of(traces: Iterable[ImportedTrace]) -> Norms:
     )
 
 
-def findings_in(trace: ImportedTrace, norms: Norms) -> list[Finding]:
+def findings_in(trace: ImportedTrace, norms: Norms) -> list[Observation]:
     calls = _real_calls(trace)
     # A tool's error often ends the trace too, and is then the one thing to test.
     errors = [*_tool_errors(calls)] or [*_agent_error(trace)]
@@ -91,9 +91,9 @@ def _real_calls(trace: ImportedTrace) -> list[ImportedCall]:
     ]
 
 
-def _agent_error(trace: ImportedTrace) -> Iterator[Finding]:
+def _agent_error(trace: ImportedTrace) -> Iterator[Observation]:
     if trace.error and (_is_agent(trace) or trace.input is not None):
-        yield Finding(
+        yield Observation(
             pattern="agent_error",
             kind="agent_error",
             title="The agent answers where it once failed",
@@ -102,10 +102,10 @@ def _agent_error(trace: ImportedTrace) -> Iterator[Finding]:
         )
 
 
-def _tool_errors(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
+def _tool_errors(calls: Sequence[ImportedCall]) -> Iterator[Observation]:
     for name, call in {call.name: call for call in calls if call.status == "error"}.items():
         said = f": {clip(str(call.result), 200)}" if call.result else "."
-        yield Finding(
+        yield Observation(
             pattern=_pattern("tool_error", [name]),
             kind="tool_error",
             title=f"{name} is called and does not fail",
@@ -114,7 +114,7 @@ def _tool_errors(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
         )
 
 
-def _loops(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
+def _loops(calls: Sequence[ImportedCall]) -> Iterator[Observation]:
     by_tool = collections.defaultdict[str, collections.Counter[str]](collections.Counter)
     for call in calls:
         by_tool[call.name][json.dumps(call.arguments, sort_keys=True)] += 1
@@ -123,7 +123,7 @@ def _loops(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
         if repeats.total() > (limit := min(needed, _SAME_TOOL_LIMIT)):
             arguments, most = repeats.most_common(1)[0]
             alike = f", {most} of them alike" if most > 1 and arguments != "null" else ""
-            yield Finding(
+            yield Observation(
                 pattern=_pattern("loop", [name]),
                 kind="loop",
                 title=f"{name} is not called in a loop",
@@ -134,9 +134,9 @@ def _loops(calls: Sequence[ImportedCall]) -> Iterator[Finding]:
             )
 
 
-def _cost_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Finding]:
+def _cost_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Observation]:
     if usual and trace.cost_usd and trace.cost_usd > usual.limit:
-        yield Finding(
+        yield Observation(
             pattern="cost_outlier",
             kind="cost_outlier",
             title="The costliest request stays within the usual cost",
@@ -146,9 +146,9 @@ def _cost_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Finding
         )
 
 
-def _latency_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Finding]:
+def _latency_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Observation]:
     if usual and trace.duration_ms and trace.duration_ms > usual.limit:
-        yield Finding(
+        yield Observation(
             pattern="latency_outlier",
             kind="latency_outlier",
             title="The slowest request is answered in the usual time",
@@ -159,7 +159,9 @@ def _latency_outlier(trace: ImportedTrace, usual: Usual | None) -> Iterator[Find
         )
 
 
-def _path(trace: ImportedTrace, calls: Sequence[ImportedCall], norms: Norms) -> Iterator[Finding]:
+def _path(
+    trace: ImportedTrace, calls: Sequence[ImportedCall], norms: Norms
+) -> Iterator[Observation]:
     # A hole in the trace leaves the recorded calls true, but says nothing of their absence.
     if trace.tools is None and not calls:
         return
@@ -170,7 +172,7 @@ def _path(trace: ImportedTrace, calls: Sequence[ImportedCall], norms: Norms) -> 
     else:
         title = "The agent answers without a tool"
         checks = Checks(answers=True, exclude=norms.common_tools, max_llm_turns=trace.llm_turns)
-    yield Finding(
+    yield Observation(
         pattern=_pattern("path", path) if path else "no_tools",
         kind="path",
         title=clip(title, 200),

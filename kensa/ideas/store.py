@@ -13,8 +13,7 @@ from ruamel.yaml import YAML
 from kensa.core.errors import UsageError
 from kensa.core.files import KENSA_DIR, write_file
 from kensa.core.secrets import scrub_value
-from kensa.ideas.document import Entry, read_ideas, set_fields
-from kensa.ideas.problems import Problem
+from kensa.ideas.document import Entry, Problem, read_ideas, set_fields
 from kensa.records.ideas import IDEAS_SCHEMA, Idea, IdeaStatus
 
 IDEAS_DIR = KENSA_DIR / "inspect"

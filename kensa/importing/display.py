@@ -13,7 +13,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as Bar
 
 from kensa.core.text import clip, count, dollars, one_line
-from kensa.importing.importer import Outcome
+from kensa.importing.importer import ImportResult
 from kensa.importing.items import Progress
 from kensa.records.imported import ImportedTrace
 
@@ -43,7 +43,7 @@ def progress_bar(console: Console) -> Iterator[Progress]:
         yield update
 
 
-def outcome_lines(outcome: Outcome) -> Iterator[str]:
+def outcome_lines(outcome: ImportResult) -> Iterator[str]:
     yield f"Imported {count(outcome.imported, 'new trace')}."
     if outcome.updated:
         yield f"Updated {count(outcome.updated, 'trace')} with more spans."

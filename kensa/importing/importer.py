@@ -1,17 +1,19 @@
 """An import from start to end: gather spans by trace, normalise, redact, and store what is new."""
 
 import contextlib
+import os
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from kensa.core.errors import StorageError, UsageError
-from kensa.importing.items import Item, Problem, Progress
+from kensa.core.files import IMPORTS_DIR, LineWriter, writing
+from kensa.importing.items import Item, Progress, SkippedRecord
 from kensa.importing.redaction import Redactor
 from kensa.importing.spool import MAX_TRACE_BYTES, MAX_TRACE_SPANS, Parts, Spool
-from kensa.importing.store import new_import
 from kensa.importing.summary import summarise
 from kensa.records.imported import ImportedTrace
 from kensa.records.settings import Settings
@@ -26,7 +28,7 @@ _TOO_LARGE = f"it has over {MAX_TRACE_SPANS:,} spans or {MAX_TRACE_BYTES // 10**
 
 
 @dataclass
-class Outcome:
+class ImportResult:
     imported: int = 0
     updated: int = 0
     """Traces that were stored before, and now have more spans."""
@@ -38,7 +40,7 @@ class Outcome:
     redacted: dict[str, int] = field(default_factory=dict)
     """How many distinct values of each kind."""
 
-    def note(self, problem: Problem) -> None:
+    def note(self, problem: SkippedRecord) -> None:
         self.bad_records += 1
         if len(self.problems) < _MAX_LISTED_PROBLEMS:
             self.problems.append({"place": problem.place, "cause": problem.cause})
@@ -50,7 +52,7 @@ class Outcome:
 
 def import_traces(
     sources: Mapping[str, Iterable[Item]], settings: Settings, progress: Progress
-) -> Outcome:
+) -> ImportResult:
     """Spans of one trace are joined across `sources`, which are given by name."""
     try:
         with contextlib.closing(Spool()) as spool, new_import() as add:
@@ -70,7 +72,7 @@ class _Importer:
     def __init__(
         self, spool: Spool, settings: Settings, add: Callable[[ImportedTrace], None]
     ) -> None:
-        self.outcome = Outcome()
+        self.outcome = ImportResult()
         self._spool = spool
         self._prices = settings.prices
         self._add = add
@@ -80,7 +82,7 @@ class _Importer:
     def gather(self, name: str, items: Iterable[Item]) -> None:
         good, bad, first_problem = 0, 0, None
         for item in items:
-            if isinstance(item, Problem):
+            if isinstance(item, SkippedRecord):
                 self.outcome.note(item)
                 bad, first_problem = bad + 1, first_problem or item
                 if not good and bad >= _MAX_PROBLEMS_BEFORE_A_SPAN:
@@ -96,7 +98,7 @@ class _Importer:
                     self._spool.add(item, name)
                 except RecursionError:
                     place = f"{name}, trace {self._redactor.identifier(item.trace_id)}"
-                    self.outcome.note(Problem(place, "a span is nested too deeply"))
+                    self.outcome.note(SkippedRecord(place, "a span is nested too deeply"))
         if not good:
             raise _no_traces(name, first_problem)
 
@@ -106,7 +108,7 @@ class _Importer:
         for done, parts in enumerate(self._spool.traces(), 1):
             source, trace_id = parts.source, self._redactor.identifier(parts.trace_id)
             if parts.is_too_large:
-                too_large = Problem(f"{source}, trace {trace_id}", _TOO_LARGE)
+                too_large = SkippedRecord(f"{source}, trace {trace_id}", _TOO_LARGE)
                 self.outcome.note(too_large)
             elif parts.spans and self._is_wanted(trace_id, len(parts.spans)):
                 self._keep(self._summary(trace_id, parts))
@@ -136,9 +138,35 @@ class _Importer:
         self._add(self._redactor.trace(trace))
 
 
-def _no_traces(name: str, problem: Problem | None) -> UsageError:
+def _no_traces(name: str, problem: SkippedRecord | None) -> UsageError:
     cause = f" {problem.place}: {problem.cause}." if problem else ""
     return UsageError(
         f"Found no traces in {name}.{cause} Kensa reads UTF-8 JSON or JSON Lines from OTLP, "
         "Jaeger, Langfuse, OpenTelemetry's console exporter and kensa.instrument()."
     )
+
+
+@contextlib.contextmanager
+def new_import() -> Iterator[Callable[[ImportedTrace], None]]:
+    """Gives the function that adds a trace. An import that adds none leaves nothing behind."""
+    path = IMPORTS_DIR / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{os.getpid()}.jsonl"
+    draft = path.with_suffix(".draft")
+    writers: list[LineWriter] = []
+
+    def add(trace: ImportedTrace) -> None:
+        if not writers:
+            writers.append(LineWriter(draft))
+        writers[0].write(trace)
+
+    try:
+        try:
+            yield add
+        finally:
+            for writer in writers:
+                writer.close()
+        if writers:
+            with writing(path):
+                draft.replace(path)
+    finally:
+        if writers:
+            draft.unlink(missing_ok=True)

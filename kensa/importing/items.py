@@ -22,11 +22,11 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Problem:
+class SkippedRecord:
     place: str
     cause: str
     trace_id: str | None = None
     """The trace that lost a span by it, if that can be told."""
 
 
-Item = Span | Heading | Problem | ImportedTrace
+Item = Span | Heading | SkippedRecord | ImportedTrace

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
 from kensa.core.files import RUNS_DIR, encode, read_lines
-from kensa.importing.items import Item, Problem, Progress
+from kensa.importing.items import Item, Progress, SkippedRecord
 from kensa.importing.summary import summarise
 from kensa.records.events import EVENTS_SCHEMA, SpanEnded, TrialEvent
 from kensa.records.imported import ImportedCall, ImportedTrace
@@ -40,7 +40,7 @@ def read_run(reference: str | None, progress: Progress) -> Iterator[Item]:
             try:
                 yield _with_log(trace, log) if log.is_file() else trace
             except UsageError as error:
-                yield Problem(str(log), f"{error} Kept what the result file holds")
+                yield SkippedRecord(str(log), f"{error} Kept what the result file holds")
                 yield trace
         progress(f"Reading run {run.run_id}", done, len(run.cases))
 

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kensa.importing.items import Heading, Problem
+from kensa.importing.items import Heading, SkippedRecord
 from kensa.records.imported import ImportedTrace
 from kensa.records.span import Span
 
@@ -44,7 +44,7 @@ class Spool:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, item: Span | Heading | Problem, source: str) -> None:
+    def add(self, item: Span | Heading | SkippedRecord, source: str) -> None:
         """A span that was exported twice is kept once."""
         key = f"span {item.span_id}" if isinstance(item, Span) else type(item).__name__
         row = (item.trace_id, key, pickle.dumps((source, item)))

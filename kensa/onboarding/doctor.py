@@ -1,17 +1,20 @@
 """`kensa doctor`: says whether the project is ready for evals, and the cure for each problem."""
 
 import collections
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from kensa.core.errors import KensaError
 from kensa.core.settings import load_settings
-from kensa.core.text import dollars
-from kensa.judging.client import choose_model
+from kensa.core.text import clip, dollars
+from kensa.judge.client import choose_model
 from kensa.onboarding.project import SETTINGS_FILE, SMOKE_EVAL, update_settings
 from kensa.onboarding.readiness import Diagnosis, diagnose
-from kensa.onboarding.smoke import run_smoke_eval
 from kensa.records.project import Harness, Readiness
 from kensa.records.run import Run
 from kensa.records.settings import Settings
@@ -144,3 +147,24 @@ def _seen(trials: Sequence[Trial], kind: str) -> dict[str, int]:
 
 def _tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({times})" for name, times in counts.items()) or "none"
+
+
+def run_smoke_eval() -> Run | Diagnosis:
+    """The run, or why there is none."""
+    if not SMOKE_EVAL.is_file():
+        cure = "Run `kensa init --agent MODULE:FUNCTION` in the project's root."
+        return Diagnosis("broken", f"There is no {SMOKE_EVAL} here.", cure)
+    # -P: as with the `kensa` command, no file of the project's stands in for one of our imports.
+    command = [sys.executable, "-P", "-m", "kensa", "eval", str(SMOKE_EVAL)]
+    finished = subprocess.run(
+        [*command, "--trials", "1", "--json", "--unrecorded"],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    try:
+        return msgspec.json.decode(finished.stdout, type=Run)
+    except msgspec.DecodeError:
+        said = clip(finished.stderr.decode(errors="replace").strip(), 4000)
+        cure = f"Mend that. `kensa eval {SMOKE_EVAL}` shows more."
+        return Diagnosis("broken", f"The smoke eval could not run: {said}", cure)

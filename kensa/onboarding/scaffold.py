@@ -11,10 +11,10 @@ from typing import Literal, NamedTuple
 
 import jinja2
 
-from kensa.authoring.case_files.reading import read_text
 from kensa.core.errors import UsageError
 from kensa.core.files import KENSA_DIR, write_file
 from kensa.onboarding.project import CONFTEST, SETTINGS_FILE, SMOKE_EVAL, update_settings
+from kensa.tables.reading import read_text
 
 WORKFLOW = Path(".github/workflows/kensa.yml")
 

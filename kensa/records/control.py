@@ -22,7 +22,7 @@ class Serve(Tagged, frozen=True, kw_only=True):
     """The first order to a spawned trial process."""
 
     collect: Collect
-    scratch: str
+    status: str
     only: TrialId | None
     """The one trial to collect, or None for a process that is reused."""
     file: str

@@ -45,5 +45,14 @@ class PlannedCase(Record, frozen=True, kw_only=True):
         return TrialId(test=self.test, case=self.id, params=self.params, index=index)
 
 
+class PlannedTrial(Record, frozen=True):
+    case: PlannedCase
+    index: int
+
+    @property
+    def id(self) -> TrialId:
+        return self.case.trial_id(self.index)
+
+
 def case_key(trial: TrialId) -> CaseKey:
     return (trial.test, trial.case, trial.params)

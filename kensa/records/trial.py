@@ -58,10 +58,21 @@ class Judgement(Record, frozen=True, kw_only=True):
     """`--no-judge` or `KENSA_JUDGE_RESULT=...`, if no model was asked."""
 
 
+class FailedCheck(Record, frozen=True, kw_only=True):
+    """The check on the trace that a failed trial's assertion rested on."""
+
+    check: str
+    """Such as `exclude` or `executed.include`."""
+    tools: list[str] = []
+    """Those that decided it: the missing ones of `include`, the called ones of `exclude`."""
+
+
 class Fault(Record, frozen=True, kw_only=True):
     """Why a trial is an error."""
 
     kind: ErrorKind
+    code: str | None = None
+    """Which fault of its kind, such as `unread_route`. Code branches on this, never on wording."""
     message: str
     remedy: Literal["retry", "fix"] | None = None
     """`retry` after a model API's 429 or 5xx; `fix` for a missing or wrong key."""
@@ -94,6 +105,8 @@ class Trial(Evidence, frozen=True, kw_only=True):
     index: int
     status: Status
     error_kind: ErrorKind | None = None
+    error_code: str | None = None
+    failed_check: FailedCheck | None = None
     message: str | None = None
     detail: str | None = None
     """The traceback, or the stack of a trial that hung or crashed."""

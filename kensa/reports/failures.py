@@ -21,7 +21,7 @@ _LINE_WIDTH = 400
 
 
 @dataclass
-class Failure:
+class FailureGroup:
     """One way of failing. `trial` is the first that failed so, and `case` is its case."""
 
     case: PlannedCase
@@ -81,12 +81,12 @@ def failure_key(case: PlannedCase, trial: Trial) -> tuple[object, ...]:
     return (outcome(trial), place, message, stack)
 
 
-def distinct_failures(cases: Iterable[Case]) -> list[Failure]:
-    failures: dict[tuple[object, ...], Failure] = {}
+def distinct_failures(cases: Iterable[Case]) -> list[FailureGroup]:
+    failures: dict[tuple[object, ...], FailureGroup] = {}
     for case in cases:
         for trial in case.trials:
             if trial.status in ("fail", "error"):
-                failure = failures.setdefault(failure_key(case, trial), Failure(case, trial))
+                failure = failures.setdefault(failure_key(case, trial), FailureGroup(case, trial))
                 failure.indices.setdefault(case.key, []).append(trial.index)
     return list(failures.values())
 

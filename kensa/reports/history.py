@@ -15,7 +15,7 @@ from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
 from kensa.reports.failures import distinct_failures
 from kensa.reports.terminal import STYLES, emit, indented, named_rows, outcome_style
-from kensa.reports.trials import Entry, entries, trial_facts, trial_notes
+from kensa.reports.trials import StepLine, entries, trial_facts, trial_notes
 from kensa.results.store import Overview
 
 _KIND_STYLES = {"input": "blue", "output": "blue", "model": "cyan", "tool": "yellow"}
@@ -128,7 +128,7 @@ def _tools(trial: Trial) -> str:
     return wording.shorten(" → ".join(names), 300) or "none"
 
 
-def _entry(entry: Entry) -> RenderableType:
+def _entry(entry: StepLine) -> RenderableType:
     parts = [
         Text(entry.kind, _KIND_STYLES.get(entry.kind, "magenta" if entry.kind == "judge" else "")),
         Text(entry.name, "bold"),

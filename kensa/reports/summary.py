@@ -11,7 +11,7 @@ from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
-from kensa.reports.failures import Failure, distinct_failures
+from kensa.reports.failures import FailureGroup, distinct_failures
 from kensa.reports.terminal import (
     STYLES,
     coloured_marks,
@@ -89,7 +89,7 @@ def print_flakes(console: Console, cases: Sequence[Case], labels: Mapping[CaseKe
 
 
 def print_failures(
-    console: Console, failures: Sequence[Failure], labels: Mapping[CaseKey, str]
+    console: Console, failures: Sequence[FailureGroup], labels: Mapping[CaseKey, str]
 ) -> None:
     for failure in failures:
         title = Text.assemble(

@@ -11,7 +11,7 @@ from kensa.reports.wording import block, duration, line, trial_duration_ms
 _STATUS_WORDS = {"error": "failed", "requested": "not seen to run", "open": "never ended"}
 
 
-class Entry(NamedTuple):
+class StepLine(NamedTuple):
     """A step, or a judge's decision."""
 
     kind: str
@@ -45,17 +45,17 @@ def trial_notes(trial: Trial) -> list[str]:
     return notes
 
 
-def entries(trial: Trial) -> list[Entry]:
+def entries(trial: Trial) -> list[StepLine]:
     return [*map(_step, trial.steps), *map(_judgement, trial.judgements)]
 
 
-def _step(step: Step) -> Entry:
+def _step(step: Step) -> StepLine:
     facts = [] if step.duration_ms is None else [duration(step.duration_ms)]
     facts += _tokens(step)
     if step.cost_usd:
         facts.append(dollars(step.cost_usd))
     texts = [("", step.text or None), ("arguments", step.arguments), ("result", step.result)]
-    return Entry(
+    return StepLine(
         kind=step.kind,
         name=line(step.name),
         facts=", ".join(facts),
@@ -67,13 +67,13 @@ def _step(step: Step) -> Entry:
     )
 
 
-def _judgement(judgement: Judgement) -> Entry:
+def _judgement(judgement: Judgement) -> StepLine:
     texts = [("criteria", judgement.criteria), ("reason", judgement.error or judgement.reasoning)]
     texts += [("evidence", quote) for quote in judgement.evidence]
     facts = ["passed"] if judgement.passed else []
     if judgement.forced_by:
         facts.append(f"forced by {line(judgement.forced_by)}")
-    return Entry(
+    return StepLine(
         kind="judge",
         name=line(judgement.model or ""),
         facts=", ".join(facts),

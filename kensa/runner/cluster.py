@@ -1,31 +1,45 @@
-"""A link to a Ray cluster. Each trial is a Ray task, which Ray places; see `cluster_node`."""
+"""Runs trials on a Ray cluster. Each is a task, run by a host that its Ray worker keeps."""
 
+import contextlib
+import functools
 import logging
 import os
+import queue
+import signal
 import socket
 import sys
+import tempfile
 import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from kensa.core.errors import StorageError, UsageError
-from kensa.core.files import write_file
+from kensa.core.files import encode, write_file
 from kensa.core.text import one_line
 from kensa.records.control import (
     Collect,
+    Collected,
     HostExited,
+    News,
     Order,
     StartTrial,
     StopTrials,
     StorageFailed,
+    TrialEnded,
 )
-from kensa.records.trial import TrialId
-from kensa.runner import cluster_node
-from kensa.runner.link import Link
+from kensa.records.trial import Trial, TrialId
+from kensa.runner.collection import await_plan
+from kensa.runner.link import Interrupted, Link
 
 # Ray also leaves out whatever .gitignore names. A .env file would forward every secret in it.
 _NOT_SHIPPED = [".git", ".kensa", ".venv*", "venv", "node_modules", ".env", ".env.*"]
 _CONNECT_S = 5.0
+_CANCEL_CHECK_S = 0.2
 
 
 def connect(address: str, variables: list[str]) -> "ClusterLink":
@@ -79,7 +93,7 @@ class ClusterLink(Link):
         self._ray = ray
         self._variables = variables
         # The runner decides what is run again, so that each trial is recorded once.
-        self._task = ray.remote(num_cpus=1, max_retries=0)(cluster_node.run_trial)
+        self._task = ray.remote(num_cpus=1, max_retries=0)(run_trial)
         self._running: dict[TrialId, Any] = {}
 
     def open(self, order: Collect) -> None:
@@ -107,7 +121,7 @@ class ClusterLink(Link):
         try:
             for reference in task:
                 news = self._ray.get(reference)
-                if isinstance(news, cluster_node.Outcome):
+                if isinstance(news, NodeReply):
                     self._keep_log(order, news.log)
                     self.inbox.put(news.ended)
                     break
@@ -124,3 +138,80 @@ class ClusterLink(Link):
                 write_file(Path(order.log), log)
         except StorageError as error:
             self.inbox.put(StorageFailed(message=str(error)))
+
+
+@dataclass(frozen=True)
+class NodeReply:
+    ended: TrialEnded | HostExited
+    log: bytes = b""
+
+
+class _Node:
+    def __init__(self) -> None:
+        self.link = Link()
+        self.collected: Collected | None = None
+
+    def collect(self, order: Collect, trial: StartTrial) -> Trial | None:
+        """The error, if this node cannot import what the runner's machine could."""
+        if self.collected is None:
+            answer = await_plan(self.link, order)
+            if not isinstance(answer, Collected):
+                return answer[1]
+            self.collected = answer
+        for each in self.collected.cases:
+            if each.outcome and (
+                self.collected.isolation is None or trial.id.test.startswith(f"{each.case.file}::")
+            ):
+                return each.outcome
+        return None
+
+    def next_news(self) -> News | Interrupted:
+        """Waits in short steps, because Ray's cancellation does not wake a blocked call."""
+        while True:
+            with contextlib.suppress(queue.Empty):
+                return self.link.inbox.get(timeout=_CANCEL_CHECK_S)
+
+    def reset(self) -> None:
+        self.link.close(patiently=False)
+        self.link, self.collected = Link(), None
+
+
+# Ray keeps a worker for many tasks of one job, so its host collects only once.
+_node = functools.cache(_Node)
+
+
+def run_trial(
+    order: Collect, variables: dict[str, str], trial: StartTrial
+) -> Iterator[News | NodeReply]:
+    # A node started in the background ignores SIGINT, and with it Ray's cancellation.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.update(variables)
+    node = _node()
+    try:
+        if error := node.collect(order, trial):
+            message = f"On a Ray node: {error.message}"
+            error = replace(error, index=trial.id.index, message=message)
+            yield NodeReply(TrialEnded(id=trial.id, trial=error))
+        else:
+            yield from _follow(node, order, trial)
+    except KeyboardInterrupt:  # How Ray cancels a task.
+        node.reset()
+        raise
+
+
+def _follow(node: _Node, order: Collect, trial: StartTrial) -> Iterator[News | NodeReply]:
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, os.path.basename(trial.log or "unrecorded"))
+        log.touch()
+        # A reused process keeps its slot, and this host has only one.
+        slot = os.getpid() if order.request.settings.isolation == "reuse" else trial.slot
+        node.link.send(replace(trial, log=str(log), slot=slot))
+        while not isinstance(news := node.next_news(), TrialEnded | HostExited):
+            if not isinstance(news, Interrupted):
+                yield news
+        if isinstance(news, HostExited):
+            node.reset()
+            news = replace(news, lost=[trial.id], output="")
+        else:  # Only this node knows the secrets of its own environment.
+            news = replace(msgspec.json.decode(encode(news), type=TrialEnded), id=trial.id)
+        yield NodeReply(news, log.read_bytes())

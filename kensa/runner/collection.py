@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 
 from kensa.core.errors import ExitCode, KensaError, UsageError
-from kensa.core.output import last_stack
+from kensa.process.output import last_stack
 from kensa.records.control import Collect, Collected, Collecting, HostExited, Refused
 from kensa.records.events import Request
 from kensa.records.trial import Trial
-from kensa.results.broken_files import broken_file, collection_error
+from kensa.results.lost_trials import broken_file, collection_error
 from kensa.runner.link import Interrupted, Link
 
 # An honest import of a large framework can take this long, however short the trials are.

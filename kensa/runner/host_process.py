@@ -4,9 +4,9 @@ import os
 import sys
 from typing import IO
 
-from kensa.core import platform
 from kensa.core.errors import StorageError
-from kensa.core.output import Output
+from kensa.process import platform
+from kensa.process.output import Output
 
 
 class HostProcess:

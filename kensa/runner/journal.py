@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kensa.core import platform
 from kensa.core.files import RUNS_DIR, LineWriter, read_lines, writing
+from kensa.process import platform
 from kensa.records.events import EVENTS_SCHEMA, RunEvent
 
 _JOURNAL = "events.jsonl"

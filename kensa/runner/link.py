@@ -10,9 +10,9 @@ from queue import SimpleQueue
 
 from msgspec.structs import replace
 
-from kensa.core import platform
-from kensa.core.channel import Channel
 from kensa.core.secrets import remember
+from kensa.process import platform
+from kensa.process.channel import Channel
 from kensa.records.control import Collect, Finish, HostExited, News, Order, SecretLearned
 from kensa.runner.host_process import HostProcess
 

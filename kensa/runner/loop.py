@@ -33,15 +33,14 @@ from kensa.records.events import (
 )
 from kensa.records.run import Stop
 from kensa.records.trial import TrialId
+from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
-from kensa.runner.budget import Budget
 from kensa.runner.collection import CollectionInterrupted, await_replacement
+from kensa.runner.concurrency import Concurrency
 from kensa.runner.journal import Journal
 from kensa.runner.link import Interrupted, Link
-from kensa.runner.recovery import settle
-from kensa.runner.schedule import Pending, Schedule
-from kensa.runner.stopping import StopRules, interrupted_by
-from kensa.runner.width import Width
+from kensa.runner.plan import Pending, Schedule
+from kensa.runner.stopping import Budget, StopRules, interrupted_by
 
 _RAMP_INTERVAL_S = 0.01
 _FIRST_RETRY_S = 0.5
@@ -107,8 +106,10 @@ class Loop:
         if earlier is None or (urgent and earlier.reason != stop.reason):
             self.emit(RunStopped(stop=stop))
 
-    def run(self, schedule: Schedule, width: Width, show: Callable[[RunEvent], None]) -> None:
-        self._schedule, self._width, self._show = schedule, width, show
+    def run(
+        self, schedule: Schedule, concurrency: Concurrency, show: Callable[[RunEvent], None]
+    ) -> None:
+        self._schedule, self._concurrency, self._show = schedule, concurrency, show
         while True:
             wake_at = self._start_what_fits()
             if not self._flights and (self._state.header.stop or not schedule):
@@ -118,17 +119,20 @@ class Loop:
                 self._hear(self._link.inbox.get(timeout=timeout_s))
         self._show = lambda _: None
 
-    def hear_last_words(self) -> None:
+    def drain_notices(self) -> None:
         while not self._link.inbox.empty():
             if isinstance(news := self._link.inbox.get(), Warned | Hinted):
                 self.emit(news)
 
     def _start_what_fits(self) -> float | None:
         """Returns when to try again, if no message comes first."""
-        flights, width = self._flights, self._width
+        flights, concurrency = self._flights, self._concurrency
         while not self._state.header.stop:
-            if (width.value, width.reason) != (self._state.width, self._state.width_reason):
-                self.emit(WidthChanged(width=width.value, reason=width.reason))
+            if (concurrency.value, concurrency.reason) != (
+                self._state.width,
+                self._state.width_reason,
+            ):
+                self.emit(WidthChanged(width=concurrency.value, reason=concurrency.reason))
             now = time.monotonic()
             if (pending := self._schedule.peek(now)) is None:
                 return self._schedule.next_due()
@@ -138,15 +142,15 @@ class Loop:
                 if not flights:
                     self.stop(self._rules.over_budget())
                 break
-            if len(flights) < width.value:
+            if len(flights) < concurrency.value:
                 self._start(self._schedule.pop())
-            elif not width.may_grow:
+            elif not concurrency.may_grow:
                 break
             elif now < self._next_ramp:
                 return self._next_ramp
             else:
                 self._next_ramp = now + _RAMP_INTERVAL_S
-                width.grow([flight.pid for flight in flights.values()])
+                concurrency.grow([flight.pid for flight in flights.values()])
         return None
 
     def _start(self, pending: Pending) -> None:
@@ -172,9 +176,9 @@ class Loop:
             case TrialLaunched() if news.id in self._flights:
                 self._flights[news.id].pid = news.pid
             case TrialEnded() if news.id in self._flights:
-                self._land(news)
+                self._on_trial_end(news)
             case Throttled() if news.id in self._flights:
-                self._width.throttled(news.id, len(self._flights))
+                self._concurrency.throttled(news.id, len(self._flights))
             case TrialMoved() | Warned() | Hinted():
                 self.emit(news)
             case StorageFailed():
@@ -184,9 +188,9 @@ class Loop:
             case Interrupted():
                 self._interrupt(news.signal)
 
-    def _land(self, ended: TrialEnded) -> None:
+    def _on_trial_end(self, ended: TrialEnded) -> None:
         flight = self._flights.pop(ended.id)
-        self._width.ended(ended)
+        self._concurrency.ended(ended)
         wait_s = self._wait_before_retry(ended)
         if ended.abandoned:
             self.emit(AttemptLost(id=ended.id, trial=ended.trial, retried=False))
@@ -226,7 +230,7 @@ class Loop:
         lost = list(self._flights) if exit.lost is None else exit.lost
         for trial_id in filter(self._flights.__contains__, lost):
             flight = self._flights.pop(trial_id)
-            event = settle(trial_id, flight.log, self._settings, message)
+            event = recover_trial(trial_id, flight.log, self._settings, message)
             if isinstance(event, AttemptLost) and not self._interrupted:
                 if trial_id in self._suspects:
                     event = TrialFinished(id=trial_id, trial=event.trial, elapsed_s=self.elapsed_s)

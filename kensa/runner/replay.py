@@ -11,7 +11,7 @@ from kensa.records.run import Run
 from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
 from kensa.runner.journal import folder_of, journal_of, read_events
-from kensa.runner.selection import Selection
+from kensa.runner.plan import Selection
 
 _KEY_VARIABLES = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"]
 

@@ -15,11 +15,11 @@ from kensa.records.events import AttemptLost, Request, RunResumed, RunStarted, T
 from kensa.records.run import RUN_SCHEMA, Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.records.trial import Trial, TrialId
+from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
 from kensa.runner.journal import Journal, read_events, stored_journals
-from kensa.runner.recovery import settle
+from kensa.runner.plan import Selection
 from kensa.runner.runs import BASELINE_COPY
-from kensa.runner.selection import Selection
 
 _CHANGEABLE = {"workers", "max_cost", "junit_xml", "json_report", "markdown_report", "html_report"}
 _START_ANEW = "Start a new run instead: the two cannot be mixed."
@@ -63,7 +63,9 @@ class Unfinished:
         events = [
             RunResumed(request=request),
             *(
-                settle(trial, self.journal.folder / log, request.settings, "The runner died.")
+                recover_trial(
+                    trial, self.journal.folder / log, request.settings, "The runner died."
+                )
                 for trial, log in state.logs.items()
             ),
             *(

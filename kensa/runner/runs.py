@@ -2,7 +2,7 @@
 
 import datetime
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,17 +19,17 @@ from kensa.records.trial import TrialId
 from kensa.results.build import build_run
 from kensa.results.state import RunState, thresholds_of
 from kensa.results.store import save_run
-from kensa.runner.advice import advise
+from kensa.runner.concurrency import choose_concurrency
 from kensa.runner.journal import Journal, new_run_id
 from kensa.runner.link import Link
 from kensa.runner.loop import Loop
-from kensa.runner.schedule import Schedule
-from kensa.runner.selection import Selection
-from kensa.runner.width import choose_width
+from kensa.runner.plan import Schedule, Selection
 
 BASELINE_COPY = "baseline.json"
 
 Progress = Callable[[RunState], AbstractContextManager[Callable[[RunEvent], None]]]
+# Below this, reuse would save too little to be worth weaker isolation.
+_COSTLY_SETUP_MS = 250
 
 
 @dataclass
@@ -77,7 +77,7 @@ def open_run(
     return RunState(started), journal
 
 
-def conduct(ready: ReadyRun, link: Link, progress: Progress, began: float) -> Run:
+def run_trials(ready: ReadyRun, link: Link, progress: Progress, began: float) -> Run:
     """`began` is when the command started, by the monotonic clock."""
     state, collected = ready.state, ready.collected
     loop = Loop(state, link, ready.order, ready.journal, ready.recordings, began)
@@ -88,15 +88,15 @@ def conduct(ready: ReadyRun, link: Link, progress: Progress, began: float) -> Ru
         if each.outcome is None and index not in state.trials[each.case.key]
     )
     workers = state.request.settings.workers
-    width = choose_width(workers, collected.shared_fixtures, link.capacity())
+    concurrency = choose_concurrency(workers, collected.shared_fixtures, link.capacity())
     try:
         for each in ready.cases:
             if each.outcome:
                 loop.emit(TrialFinished(id=each.case.trial_id(1), trial=each.outcome))
         with progress(state) as show:
-            loop.run(schedule, width, show)
+            loop.run(schedule, concurrency, show)
         link.close(patiently=True)
-        loop.hear_last_words()
+        loop.drain_notices()
     except Exception:
         # The trials so far are paid for, so a bug in Kensa must not take their reports with it.
         message = f"Kensa hit an internal error.\n{traceback.format_exc()}"
@@ -119,3 +119,29 @@ def _conclude(ready: ReadyRun, header: RunHeader) -> Run:
             run = build_run(header, cases, baseline=ready.baseline)
     ready.journal.close()
     return run
+
+
+def advise(state: RunState, most_at_once: int, *, resumable: bool) -> Iterator[str]:
+    if state.header.replay_of:
+        return
+    trials = [trial for by_index in state.trials.values() for trial in by_index.values()]
+    if not state.cases and not state.request.shard:
+        yield "No test was selected. Check the paths, -k and --tag."
+    could_be_a_clash = ("agent", "test", "setup", "teardown", "timeout")
+    if most_at_once > 1 and any(
+        trial.status == "fail" or trial.error_kind in could_be_a_clash for trial in trials
+    ):
+        yield (
+            "Trials ran side by side. If they share a database, file or port, "
+            "try --workers 1, or mark the test serial=True."
+        )
+    setup_ms = sum(trial.shared_setup_ms for trial in trials)
+    dominates = setup_ms > max(sum(t.wall_ms for t in trials) / 2, _COSTLY_SETUP_MS * len(trials))
+    if dominates and len(trials) > 1 and state.header.isolation != "reuse":
+        yield (
+            "Session fixtures took most of the time, since each trial sets them up anew. "
+            "--isolation reuse keeps them between trials."
+        )
+    if (stop := state.header.stop) and resumable:
+        more_budget = " --max-cost USD" if stop.reason == "budget" else ""
+        yield f"To go on from here: kensa eval --resume{more_budget}"

@@ -8,39 +8,39 @@ from typing import Any
 
 from kensa.traces.calls import ToolCall
 from kensa.traces.dialects.conversation import read_prompt
-from kensa.traces.dialects.messages import Request, Result
+from kensa.traces.dialects.messages import Result, ToolRequest
 from kensa.traces.dialects.tool_spans import ToolSpan, is_python_call
 from kensa.traces.dialects.values import as_dict, parsed
 from kensa.traces.merging import Group, merge_by_id, merge_contained
 from kensa.traces.model_calls import SeenCall
 
 _Run = Group[ToolSpan]
-_Key = Callable[[Request | ToolSpan], Hashable]
+_Key = Callable[[ToolRequest | ToolSpan], Hashable]
 
 
 @dataclass(slots=True, eq=False)
 class _Asked:
-    request: Request
+    request: ToolRequest
     turn: SeenCall
     run: _Run | None = None
     result: Result | None = None
 
 
 @dataclass(slots=True)
-class Tools:
+class CountedTools:
     calls: list[ToolCall] = field(default_factory=list)
     nameless: list[str] = field(default_factory=list)
     """The name of each span that shows a call to some tool, but not to which."""
 
 
-def count_tool_calls(found: Sequence[ToolSpan], seen: Sequence[SeenCall]) -> Tools:
+def count_tool_calls(found: Sequence[ToolSpan], seen: Sequence[SeenCall]) -> CountedTools:
     """`seen` is in start order, and so is the result."""
     runs = merge_by_id(map(Group, found), _name)
     runs = sorted(merge_contained(runs, _name, _agree), key=lambda run: run.start)
     asked = [_Asked(request, turn) for turn in seen for request in turn.reply.requests]
     unasked = _pair(asked, runs)
     _find_results(asked, seen)
-    tools = Tools()
+    tools = CountedTools()
     for each, run in [*((each, each.run) for each in asked), *((None, run) for run in unasked)]:
         if name := (run and _name(run)) or (each and each.request.name):
             tools.calls.append(_combine(name, each, run))

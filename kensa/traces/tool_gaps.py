@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from kensa.traces.calls import CAPTURED, RECORDED
 from kensa.traces.model_calls import SeenCall
-from kensa.traces.tool_calls import Tools
+from kensa.traces.tool_calls import CountedTools
 
 _ASKS = {"tool_calls", "tool_call", "tool-calls", "tool_use", "function_call", "pause_turn"}
 _ANSWERS = {"end_turn", "stop_sequence", "refusal", "content_filter"}
@@ -21,7 +21,7 @@ _ANTHROPIC_CURE = (
 )
 
 
-def find_tool_gaps(turns: Sequence[SeenCall], tools: Tools) -> list[str]:
+def find_tool_gaps(turns: Sequence[SeenCall], tools: CountedTools) -> list[str]:
     gaps = [
         f"The span {name!r} shows a call to a tool, but not its name. "
         f"Set gen_ai.tool.name on the tool's span, or {_WRAP}."
@@ -41,7 +41,7 @@ def find_tool_doubt(turns: Sequence[SeenCall]) -> str | None:
     )
 
 
-def _reply_gaps(turns: Sequence[SeenCall], tools: Tools) -> Iterator[str]:
+def _reply_gaps(turns: Sequence[SeenCall], tools: CountedTools) -> Iterator[str]:
     starts = [turn.call.start_ns for turn in turns]
     unasked = [call.start_ns for call in tools.calls if call.requested_by is None]
     claimed = 0

@@ -1,4 +1,4 @@
-"""Spots evals, provides the fixtures, and hands everything else to kensa.worker.
+"""Spots evals, provides the fixtures, and hands everything else to kensa.pytest_hooks.
 
 PYTEST_DONT_REWRITE
 """
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from kensa.authoring.trace import KensaTrace
+    from kensa.trial.trace import KensaTrace
 
 _FIXTURES = frozenset({"kensa_run", "kensa_trace"})
 _NO_HARNESS = """\
@@ -43,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_make_parametrize_id(val: object) -> str | None:
     if not _cases_exist():
         return None
-    from kensa.worker.expand import case_label
+    from kensa.pytest_hooks.expand import case_label
 
     return case_label(val)
 
@@ -55,7 +55,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         or not _FIXTURES.isdisjoint(metafunc.fixturenames)
         or any(_mentions_kensa(mark) for mark in metafunc.definition.iter_markers())
     ):
-        from kensa.worker.expand import expand_trials
+        from kensa.pytest_hooks.expand import expand_trials
 
         expand_trials(metafunc)
 
@@ -64,7 +64,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
     if report.failed and "kensa.core.errors" in sys.modules:
-        from kensa.worker.failures import shorten_expected_error
+        from kensa.pytest_hooks.outcome import shorten_expected_error
 
         shorten_expected_error(report)
     return report
@@ -82,7 +82,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 @pytest.fixture
 def kensa_trace() -> KensaTrace:
     """What the agent did during `case.run`: its tools, turns, tokens and cost."""
-    from kensa.worker.watch import current_trace
+    from kensa.pytest_hooks.outcome import current_trace
 
     return current_trace()
 
@@ -94,7 +94,7 @@ def kensa_run() -> Any:
 
 
 def _cases_exist() -> bool:
-    return "kensa.authoring.case" in sys.modules
+    return "kensa.evals.case" in sys.modules
 
 
 def _mentions_kensa(mark: pytest.Mark) -> bool:
@@ -112,7 +112,7 @@ class _AwaitingEvals:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "kensa"):
-            from kensa.worker.in_process import driver_of
+            from kensa.pytest_hooks.plain import driver_of
 
             self._config.pluginmanager.unregister(self)
             driver_of(self._config)

@@ -11,7 +11,7 @@ FORMATS = {
     "ideas": "kensa.records.ideas:Ideas",
     "settings": "kensa.records.project:ProjectSettings",
     "run": "kensa.records.run:Run",
-    "calibration": "kensa.judging.calibration.record:Calibration",
+    "calibration": "kensa.records.calibration:Calibration",
     "events": "kensa.records.events:StoredEvent",
     "trace": "kensa.records.imported:ImportedTrace",
     "connection": "kensa.records.connection:Connection",

@@ -6,12 +6,12 @@ import ssl
 
 import pytest
 
-from kensa.authoring.trial import OpenTrial
 from kensa.core.files import encode
 from kensa.pytest import kensa_case
 from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
+from kensa.trial.open_trial import OpenTrial
 from scripted_model import Call, Reply, ScriptedModel
 
 CASE = kensa_case(id="refund", input="Refund order 7")

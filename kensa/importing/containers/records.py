@@ -16,7 +16,7 @@ from kensa.importing.containers.fields import (
 from kensa.importing.containers.json_stream import Found
 from kensa.importing.containers.langfuse import heading_in, is_observation, observation_span
 from kensa.importing.containers.otel import jaeger_span, otel_span, trace_id_in
-from kensa.importing.items import Item, Problem
+from kensa.importing.items import Item, SkippedRecord
 from kensa.records.events import EVENTS_SCHEMA, SpanEnded
 from kensa.records.span import Span
 
@@ -32,14 +32,14 @@ def read_record(found: Found, source: str) -> Item | None:
     record = found.value
     place = f"{source}, {found.place}"
     if not isinstance(record, dict):
-        return Problem(place, "it is not a JSON object")
+        return SkippedRecord(place, "it is not a JSON object")
     try:
         return _by_shape(record, found.is_envelope, source)
     except (BadRecord, msgspec.ValidationError) as error:
         cause = str(error)
     except RecursionError:
         cause = "it is nested too deeply"
-    return Problem(place, cause, optional_id(trace_id_in(record), TRACE_ID_DIGITS))
+    return SkippedRecord(place, cause, optional_id(trace_id_in(record), TRACE_ID_DIGITS))
 
 
 def _by_shape(record: dict[str, Any], is_envelope: bool, source: str) -> Item | None:

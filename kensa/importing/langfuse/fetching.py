@@ -11,7 +11,7 @@ from urllib.parse import quote
 from kensa.core.errors import UsageError
 from kensa.importing.containers.json_stream import Found, split
 from kensa.importing.containers.records import read_record
-from kensa.importing.items import Item, Problem, Progress
+from kensa.importing.items import Item, Progress, SkippedRecord
 from kensa.importing.langfuse.client import Client, NotFound
 from kensa.importing.langfuse.connection import load_connection
 from kensa.records.span import Span
@@ -147,7 +147,7 @@ def _older_trace(client: Client, trace_id: str, place: str) -> Iterator[Item]:
     try:
         trace = client.get(f"traces/{quote(trace_id, safe='')}")
     except NotFound:
-        yield Problem(f"{_SOURCE}, {place}", "it was listed, and then not found")
+        yield SkippedRecord(f"{_SOURCE}, {place}", "it was listed, and then not found")
         return
     yield from filter(None, (read_record(found, _SOURCE) for found in split(trace, place)))
 

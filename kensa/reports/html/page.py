@@ -4,22 +4,24 @@ import base64
 import hashlib
 import io
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import msgspec
 
 from kensa.core.text import dollars
-from kensa.records.run import Case, Run
+from kensa.records.run import Case, Run, Summary
 from kensa.records.trial import Trial
 from kensa.reports import changes, overview, wording
 from kensa.reports.failures import distinct_failures
-from kensa.reports.html.plot import reliability_plot
 from kensa.reports.trials import entries, trial_facts, trial_notes
 
 # What a browser opens in a moment. Past it, trials keep their outcome and lose their steps.
 _DETAIL_BUDGET_BYTES = 20_000_000
 _LEFT_OUT = "The steps of this trial did not fit in the page: `kensa show` has them."
+_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 364, 14, 154
+_MAX_POINTS = 20
+_MAX_TICKS = 10
 
 
 def render_html(run: Run) -> bytes:
@@ -77,3 +79,48 @@ def _view(trial: Trial, *, detailed: bool) -> dict[str, Any]:
         "entries": [entry._asdict() for entry in entries(trial)] if detailed else [],
         "texts": [(name, wording.block(text)) for name, text in texts if text and detailed],
     }
+
+
+class Point(NamedTuple):
+    k: int
+    x: float
+    y: float
+    chance: float
+
+
+class Plot(NamedTuple):
+    pass_hat_k: list[Point]
+    pass_at_k: list[Point]
+    ticks: list[Point]
+    levels: list[tuple[float, float]]
+    """Each grid line's chance and height."""
+    left: int = _LEFT
+    right: int = _RIGHT
+    bottom: int = _BOTTOM
+
+
+def reliability_plot(summary: Summary) -> Plot | None:
+    """None for a smoke check, which has one point."""
+    most = len(summary.pass_hat_k)
+    if most < 2:
+        return None
+    ks = sorted({1 + round(step * (most - 1) / (_MAX_POINTS - 1)) for step in range(_MAX_POINTS)})
+
+    def curve(chances: dict[str, float]) -> list[Point]:
+        across = (_RIGHT - _LEFT) / (most - 1)
+        return [
+            Point(k, round(_LEFT + (k - 1) * across, 1), _height(chances[str(k)]), chances[str(k)])
+            for k in ks
+        ]
+
+    every = curve(summary.pass_hat_k)
+    return Plot(
+        pass_hat_k=every,
+        pass_at_k=curve(summary.pass_at_k),
+        ticks=every[:: -(-len(every) // _MAX_TICKS)],
+        levels=[(chance, _height(chance)) for chance in (0, 0.25, 0.5, 0.75, 1)],
+    )
+
+
+def _height(chance: float) -> float:
+    return round(_BOTTOM - chance * (_BOTTOM - _TOP), 1)

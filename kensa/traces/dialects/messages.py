@@ -16,7 +16,7 @@ _MAX_DEPTH = 12
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ToolRequest:
     name: str | None
     id: str | None
     arguments: Any
@@ -40,7 +40,7 @@ class Content:
 
     is_recorded: bool = False
     """False if nothing in them could be read as a message."""
-    requests: list[Request] = field(default_factory=list)
+    requests: list[ToolRequest] = field(default_factory=list)
     results: dict[str, list[Result]] = field(default_factory=dict)
     """By `Request.key`, and only those that follow the last request with that key."""
     texts: dict[str, str] = field(default_factory=dict)
@@ -153,7 +153,7 @@ def _read_part(part: Any, content: Content) -> str | None:
     return None
 
 
-def _request(call: dict[str, Any]) -> Request:
+def _request(call: dict[str, Any]) -> ToolRequest:
     kind = _type_of(call)
     inner = as_dict(first(call, "function", "custom", "server_tool_call")) or call
     name = first_text(inner, "name", "toolName") or first_text(call, "name")
@@ -164,10 +164,10 @@ def _request(call: dict[str, Any]) -> Request:
     ):
         name = kind.removesuffix("_call")  # A hosted tool, such as web_search_call.
     arguments = first(inner, "arguments", "input", "args", "action")
-    return Request(name, first_text(call, "call_id", "toolCallId", "id"), parsed(arguments))
+    return ToolRequest(name, first_text(call, "call_id", "toolCallId", "id"), parsed(arguments))
 
 
-def _add_request(request: Request, content: Content) -> None:
+def _add_request(request: ToolRequest, content: Content) -> None:
     content.is_recorded = True
     content.requests.append(request)
     # Some servers use one id in every turn, and an old result does not answer a new request.

@@ -1,1 +1,0 @@
-"""What an eval is written with: cases, the trace and its checks."""

@@ -1,0 +1,149 @@
+"""A span while it is open, and the sink that hears of it: a trial, a parent process or a file."""
+
+import os
+import sys
+import time
+from contextvars import ContextVar
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+from kensa.capture.roles import Role, current_role
+from kensa.records.span import Actor, Exchange, Span
+
+Owner = Literal[Actor, "test", "late", "stray"]
+"""`late` is the agent after case.run; `stray` is an unknown thread or task after case.run."""
+
+
+class Sink:
+    """No method raises, and any thread may call one."""
+
+    replaying = False
+
+    def __init__(self) -> None:
+        self.unanswered: dict[str, None] = {}
+        """The ids of requested tool calls whose results no request has carried yet."""
+
+    def owner(self) -> Owner:
+        """Whose is the work that begins here and now."""
+        return "agent"
+
+    def role_to_hand_on(self) -> Role:
+        return current_role()
+
+    def began(self, span: "LiveSpan") -> None:
+        pass
+
+    def ended(self, owner: Owner, span: Span) -> None:
+        pass
+
+    def exchanged(self, exchange: Exchange) -> None:
+        pass
+
+    def did_io(self, what: str, *, process: bool = False) -> None:
+        """`what` completes "the agent ...", as in "connected to db:5432"."""
+
+    def reached_model(self, where: str) -> None:
+        """A request went to a model by a route that capture cannot read."""
+
+    def started(self, work: object) -> None:
+        """The agent started a thread, future or process, which may outlive case.run."""
+
+    def awaits_entry(self, helper: object, name: str | None) -> None:
+        """A recording helper was made, or (with no name) put to use."""
+
+    def recorded_reply(self, actor: Actor, path: str, request: str) -> tuple[Exchange, bool] | str:
+        """In a replay: the reply, and whether the request was sent again; or why there is none."""
+        return self.refuse(f"A child process sent a model request to {path}")
+
+    def refuse(self, what: str) -> str:
+        """Fail the replay for a request that it cannot serve, and return the message."""
+        return f"{what}, which a replay cannot serve. Run the case with `kensa eval`."
+
+
+class Sinks:
+    """The first that is set gets everything."""
+
+    trial: Sink | None = None
+    parent_process: Sink | None = None
+    file: Sink | None = None
+
+
+def active_sink() -> Sink | None:
+    return Sinks.trial or Sinks.parent_process or Sinks.file
+
+
+class LiveSpan:
+    def __init__(
+        self,
+        sink: Sink,
+        owner: Owner,
+        name: str,
+        attributes: dict[str, Any],
+        *,
+        label: str | None = None,
+        otel_context: Any = None,
+    ) -> None:
+        parent = enclosing_span(otel_context)
+        self.sink = sink
+        self.owner = owner
+        self.name = name
+        self.label = label or name
+        self.attributes = attributes
+        # Not from `random`, which an agent may seed.
+        self.span_id = os.urandom(8).hex()
+        self.trace_id: str = parent.trace_id if parent else os.urandom(16).hex()
+        self.parent_id = parent.span_id if parent else None
+        self.start_ns = time.time_ns()
+        self.is_open = True
+        sink.began(self)
+
+    def snapshot(
+        self, end_ns: int | None = None, error: str | None = None, dropped: int = 0
+    ) -> Span:
+        return Span(
+            trace_id=self.trace_id,
+            span_id=self.span_id,
+            parent_id=self.parent_id,
+            name=self.name,
+            start_ns=self.start_ns,
+            end_ns=end_ns,
+            attributes=dict(self.attributes),
+            error=error,
+            dropped_attributes=dropped,
+        )
+
+    def end(self, error: str | None = None, *, dropped: int = 0) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.sink.ended(self.owner, self.snapshot(time.time_ns(), error, dropped))
+
+
+Enclosure = tuple[LiveSpan, object]
+"""One of Kensa's own spans, and the OpenTelemetry span that was current as it was entered."""
+
+enclosure: ContextVar[Enclosure | None] = ContextVar("kensa_enclosure", default=None)
+by_otel_id: WeakValueDictionary[int, LiveSpan] = WeakValueDictionary()
+
+
+def current_otel_span(context: Any = None) -> Any:
+    get_current_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    return get_current_span(context) if get_current_span else None
+
+
+def enclosing_span(otel_context: Any = None) -> LiveSpan | None:
+    """The innermost of Kensa's own spans and OpenTelemetry's."""
+    otel = current_otel_span(otel_context)
+    own, otel_at_entry = enclosure.get() or (None, None)
+    if own and not own.is_open:
+        own = None
+    if otel is None or (own and otel is otel_at_entry):
+        return own
+    observed: LiveSpan | None = getattr(otel, "_kensa_span", None)
+    return observed or by_otel_id.get(getattr(otel.get_span_context(), "span_id", 0)) or own
+
+
+def describe(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its own __str__ failed.
+        return type(error).__name__

@@ -1,0 +1,1 @@
+"""What an eval's author calls: cases, conversations and the judge."""

@@ -1,0 +1,140 @@
+"""A case: the input of an eval, and the way to run the agent on it."""
+
+import copy
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+from kensa.core.errors import UsageError
+from kensa.evals.messages import KensaMessage, checked_messages
+from kensa.wire.shapes import text_of
+
+__all__ = ["KensaCase", "KensaMessage", "fresh_copy", "kensa_case", "with_messages"]
+
+_UNSET: Any = object()
+
+
+class KensaCase:
+    """Make one with `kensa_case` or `load_cases`."""
+
+    __slots__ = ("_row",)
+
+    def __init__(self, row: dict[str, Any]) -> None:
+        self._row = row
+
+    @property
+    def id(self) -> str:
+        return str(self._row["id"])
+
+    @property
+    def row(self) -> Mapping[str, Any]:
+        """Everything that was passed, `id` included."""
+        return MappingProxyType(self._row)
+
+    @property
+    def input(self) -> Any:
+        """`input`, else `messages`, else the first other field that is not `tags`."""
+        others = (name for name in self._row if name not in ("id", "tags"))
+        return self._row[next(name for name in ("input", "messages", *others) if name in self._row)]
+
+    @property
+    def messages(self) -> list[KensaMessage] | None:
+        return self._row.get("messages")
+
+    @property
+    def last_user_text(self) -> str | None:
+        if self.messages is None:
+            return self.input if isinstance(self.input, str) else None
+        said = (text_of(each.get("content")) for each in self.messages if each["role"] == "user")
+        return next(filter(None, reversed(list(said))), None)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        tags = self._row.get("tags") or ()
+        if isinstance(tags, set | frozenset):
+            tags = sorted(map(str, tags))
+        return (tags,) if isinstance(tags, str) else tuple(map(str, tags))
+
+    def run(self, kensa_run: Callable[["KensaCase"], Any]) -> Any:
+        """Call `kensa_run(case)`, record its trace, and return what it returns.
+
+        With an async harness this is awaitable in an async test, and runs to its end in a sync one.
+        """
+        __tracebackhide__ = True
+        from kensa.trial.harness import run_harness
+
+        return run_harness(kensa_run, self, said=self.last_user_text or self.input)
+
+    def converse(
+        self, kensa_run: Callable[["KensaCase"], Any], user: Any, max_turns: int | None = None
+    ) -> Any:
+        """Run several turns against a scripted or simulated user."""
+        __tracebackhide__ = True
+        from kensa.evals.conversation import converse
+
+        def run_agent(messages: list[KensaMessage]) -> Any:
+            __tracebackhide__ = True
+            return with_messages(self, messages).run(kensa_run)
+
+        return converse(_opening(self), run_agent, user, max_turns=max_turns)
+
+    def __repr__(self) -> str:
+        return f"kensa_case(id={self.id!r})"
+
+
+def kensa_case(*, id: str, input: Any = _UNSET, messages: Any = None, **fields: Any) -> KensaCase:
+    """A case with `input` or `messages`. Other fields, such as `tags`, are kept in `case.row`."""
+    if isinstance(id, bool) or not isinstance(id, str | int) or not str(id).strip():
+        raise UsageError(f"A case's id must be text, such as 'no_receipt', not {id!r:.60}.")
+    row: dict[str, Any] = {"id": id}
+    if input is not _UNSET and messages is not None:
+        raise UsageError(f"case {id!r} has both input and messages. Give it one of them.")
+    if input is not _UNSET:
+        row["input"] = input
+    elif messages is not None:
+        row["messages"] = checked_messages(messages, id)
+    elif not fields.keys() - {"tags"}:
+        raise UsageError(
+            f"case {id!r} has no input. Pass input=, messages= or a field of your own."
+        )
+    if not isinstance(tags := fields.get("tags") or (), str | list | tuple | set | frozenset):
+        raise UsageError(f"case {id!r}: tags must be a list of text, not {tags!r:.60}.")
+    return KensaCase(row | fields)
+
+
+def fresh_copy(case: KensaCase) -> KensaCase:
+    """The copy that the open trial gets, so that no other sees what it changes."""
+    from kensa.trial.open_trial import current_trial
+
+    if trial := current_trial():
+        trial.takes_case = True
+    return KensaCase({name: _copied(value) for name, value in case.row.items()})
+
+
+def with_messages(case: KensaCase, messages: list[KensaMessage]) -> KensaCase:
+    kept = {name: value for name, value in case.row.items() if name != "input"}
+    return KensaCase(kept | {"messages": list(messages)})
+
+
+def _opening(case: KensaCase) -> list[KensaMessage]:
+    if case.messages is not None:
+        return copy.deepcopy(list(case.messages))
+    if case.input is None:
+        return []
+    if not isinstance(case.input, str):
+        raise UsageError(
+            f"case.converse starts from text or messages, and the input of {case.id!r} is a "
+            f"{type(case.input).__name__}. Put other data in a field of its own: see case.row."
+        )
+    return [{"role": "user", "content": case.input}]
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # Such as a client or a lock: it is shared, but what holds it is not.
+        if type(value) is dict:
+            return {key: _copied(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(_copied, value))
+        return value

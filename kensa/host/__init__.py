@@ -1,0 +1,1 @@
+"""The pytest process of a run: collects once, then starts, supervises and reaps trials."""

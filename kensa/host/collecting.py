@@ -1,0 +1,196 @@
+"""The host's pytest: collects once, reports the plan, and runs no fixture."""
+
+import atexit
+import hashlib
+import inspect
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Literal, NoReturn
+
+import pytest
+
+from kensa.core.errors import KensaError
+from kensa.core.text import clip
+from kensa.host import fork_hygiene
+from kensa.host.fork_hygiene import RandomState
+from kensa.host.loop import Host
+from kensa.host.supervised import SupervisedDriver
+from kensa.process import platform
+from kensa.process.channel import Channel
+from kensa.pytest_hooks import private
+from kensa.pytest_hooks.expand import planned_trial, shown_path
+from kensa.pytest_hooks.outcome import detail_of, placed
+from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
+from kensa.records.events import Hinted
+from kensa.records.plan import CaseKey
+from kensa.records.trial import Trial
+from kensa.results.lost_trials import broken_file, collection_error
+
+_MAX_COVERAGE_CHARS = 20_000
+
+
+class HostDriver(SupervisedDriver):
+    def __init__(self, channel: Channel, order: Collect) -> None:
+        super().__init__(channel, order)
+        self._own_descriptors = fork_hygiene.snapshot()
+        self._random_state = RandomState()
+        self._unfinished: dict[str, Trial] = dict(order.broken_files)
+        self._files: set[Path] = set()
+        self._answered = False
+
+    def run_pytest(self) -> NoReturn:
+        platform.adopt_orphans()
+        signal.signal(signal.SIGTERM, lambda *_: _leave())
+        platform.dump_stack_on_death(2)
+        if pytest.main(self.command_line(), plugins=[self]) == pytest.ExitCode.USAGE_ERROR:
+            self._answer(Refused())
+        if not self.channel.at_end:
+            atexit._run_exitfuncs()  # Those of import time, which forked trials left to the host.
+        _leave()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(self) -> Generator[None]:
+        try:
+            return (yield)
+        except private.ConftestImportFailure as failure:
+            file = os.path.relpath(failure.path).replace(os.sep, "/")
+            self._answer(Collected(cases=[broken_file(file, _import_error(failure))]))
+            raise
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        file = shown_path(collector.config, collector.path)
+        if file in self.order.broken_files:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        if isinstance(collector, pytest.File | pytest.Directory):
+            self.channel.send(Collecting(file=file))
+        if isinstance(collector, pytest.File):
+            self._files.add(collector.path)
+        return None
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
+    def pytest_note_unfinished(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        file = shown_path(collector.config, collector.path)
+        try:
+            report = yield
+        except (SystemExit, KeyboardInterrupt) as leaving:  # pytest would end the whole session.
+            self._unfinished[file] = self.order.broken_files[file] = _import_error(leaving)
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        if report.failed:
+            error = private.collection_error(report)
+            unfinished = _import_error(error) if error else collection_error(report.longreprtext)
+            self._unfinished.setdefault(file, unfinished)
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            self._unfinished.setdefault(file, Trial(index=1, status="skip", message=reason))
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            # A test named on the command line is "not found" if its file is broken.
+            cases = [broken_file(*each) for each in self._unfinished.items()]
+            self._answer(Collected(cases=cases) if cases else Refused(message=" ".join(error.args)))
+            raise
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        hazard = fork_hygiene.find_hazard(self._own_descriptors) if platform.CAN_FORK else None
+        forking = platform.CAN_FORK and not hazard and self.settings.isolation != "spawn"
+        warnings = self.take_warnings()
+        if hazard and self.settings.isolation != "spawn":
+            warnings.append(
+                f"Trials are spawned, which is slower than forking, because {hazard}. "
+                "Move that into a fixture or into the agent's run."
+            )
+        isolation: Literal["fork", "spawn", "reuse"] = "fork" if forking else "spawn"
+        self._answer(
+            Collected(
+                cases=self._plan(session),
+                files=self._digests(session.config),
+                isolation="reuse" if self.settings.isolation == "reuse" else isolation,
+                shared_fixtures=_shared_fixtures(session),
+                warnings=warnings,
+            )
+        )
+        Host(self, session, self._random_state if forking else None).serve()
+        return True
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """Such as a hook that raised. It is no file's fault, so none is tried again without."""
+        trace = "".join(traceback.format_exception(excinfo.value, limit=-3))
+        self._answer(Refused(message=f"a plugin or hook failed.\n{trace}"))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if (coverage := session.config.pluginmanager.get_plugin("_cov")) and (
+            table := coverage.cov_report.getvalue().strip()
+        ):
+            self.channel.send(Hinted(message=clip(f"Coverage:\n{table}", _MAX_COVERAGE_CHARS)))
+
+    def _answer(self, news: Collected | Refused) -> None:
+        if not self._answered:
+            self._answered = True
+            self.channel.send(news)
+
+    def _plan(self, session: pytest.Session) -> list[CollectedCase]:
+        cases: dict[CaseKey, CollectedCase] = {}
+        for planned in map(planned_trial, session.items):
+            collected = CollectedCase(case=planned.case, indices=[])
+            cases.setdefault(planned.case.key, collected).indices.append(planned.index)
+        return [*(broken_file(*each) for each in self._unfinished.items()), *cases.values()]
+
+    def _digests(self, config: pytest.Config) -> dict[str, str]:
+        plugins = (getattr(each, "__file__", None) for each in config.pluginmanager.get_plugins())
+        files = self._files | {Path(p) for p in plugins if p and p.endswith("conftest.py")}
+        if case_files := sys.modules.get("kensa.evals.load_cases"):
+            files.update(case_files.loaded_files())
+        # A checkout on Windows has other line endings, and is still the same suite.
+        contents = {file: file.read_bytes().replace(b"\r\n", b"\n") for file in sorted(files)}
+        return {
+            shown_path(config, file): hashlib.sha256(content).hexdigest()[:16]
+            for file, content in contents.items()
+        }
+
+
+def _import_error(error: BaseException) -> Trial:
+    if isinstance(error, private.ConftestImportFailure):
+        error = error.cause
+    elif isinstance(error, pytest.Collector.CollectError):
+        if error.__cause__ is None or isinstance(error.__cause__, KensaError):
+            return collection_error(str(error))
+        error = error.__cause__
+    return collection_error(placed(error), detail_of(error))
+
+
+def _shared_fixtures(session: pytest.Session) -> list[str]:
+    """The project's own fixtures that outlast a test, which hint at state that trials share."""
+    one_item_per_test = {planned_trial(item).case.test: item for item in session.items}
+    return sorted(
+        {
+            fixture.argname
+            for item in one_item_per_test.values()
+            for fixture in private.fixtures_of(item)
+            if fixture.scope in ("session", "package", "module") and _is_own(fixture.func)
+        }
+    )
+
+
+def _is_own(function: Callable[..., object]) -> bool:
+    folders = Path(inspect.getfile(inspect.unwrap(function))).parts
+    return {"site-packages", "dist-packages"}.isdisjoint(folders)
+
+
+def _leave() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Each thread of a dying runner sends one.
+    platform.kill_descendants()
+    os._exit(0)

@@ -1,0 +1,113 @@
+"""Starts trial processes: forked from the collected host, or spawned afresh."""
+
+import gc
+import os
+import signal
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from kensa.core.secrets import share_secrets
+from kensa.host import fork_hygiene, trial_process
+from kensa.host.fork_hygiene import RandomState
+from kensa.host.supervised import SupervisedDriver
+from kensa.host.trial_log import StatusFiles
+from kensa.host.warm import Preloader
+from kensa.process import platform
+from kensa.process.channel import Channel
+from kensa.process.output import Output
+from kensa.pytest_hooks.expand import planned_trial
+from kensa.records.control import News, Order, SecretLearned, Serve, StartTrial
+
+
+@dataclass
+class Process:
+    pid: int
+    channel: Channel
+    output: Output
+    status: StatusFiles
+    spawned: Any = None
+
+
+class Launcher:
+    """Forks if it is given the generators to refresh in each child; else spawns."""
+
+    def __init__(
+        self,
+        driver: SupervisedDriver,
+        session: pytest.Session,
+        random_state: RandomState | None,
+        host_descriptors: Callable[[], Iterable[int]],
+    ) -> None:
+        self._driver = driver
+        self._session = session
+        self._random_state = random_state
+        self._host_descriptors = host_descriptors
+        self._preloader = Preloader()
+        self.reuses = driver.settings.isolation == "reuse"
+        if random_state:
+            objects = gc.get_objects()
+            random_state.settle(objects)
+            fork_hygiene.flush_before_fork(objects)
+            if len(driver.items) > 1:
+                self._preloader.anticipate()
+        driver.settle_memory()
+
+    def learn(self, imported: list[str]) -> None:
+        """Spare later trials the imports that one had to make."""
+        if self._random_state and imported and len(self._driver.items) > 2:
+            self._preloader.learn(imported)
+            self._driver.settle_memory()
+
+    def launch(self, order: StartTrial, status: StatusFiles) -> Process:
+        status.clear()
+        output = Output()
+        if self._random_state:
+            return self._fork(self._random_state, output, status)
+        spawned, incoming, outgoing = platform.start_worker(
+            output.file, self._driver.order.terminal or ()
+        )
+        channel = Channel(incoming, outgoing, News)
+        channel.send(
+            Serve(
+                collect=self._driver.order,
+                status=str(status.folder),
+                only=None if self.reuses else order.id,
+                file=planned_trial(self._driver.items[order.id]).case.file,
+            )
+        )
+        return Process(spawned.pid, channel, output, status, spawned)
+
+    def _fork(self, random_state: RandomState, output: Output, status: StatusFiles) -> Process:
+        from_child, to_host = os.pipe()
+        from_host, to_child = os.pipe()
+        with warnings.catch_warnings():
+            # Python 3.12 warns of any thread. Those that are left know how to be forked.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            pid = os.fork()
+        if pid:
+            os.close(to_host)
+            os.close(from_host)
+            return Process(pid, Channel(from_child, to_child, News), output, status)
+        try:
+            os.setsid()
+            platform.restore_signals(on_term=signal.SIG_DFL)
+            platform.die_with_parent(tidily=False)
+            for descriptor in (from_child, to_child, *self._host_descriptors()):
+                os.close(descriptor)
+            os.dup2(output.file.fileno(), 1)
+            os.dup2(output.file.fileno(), 2)
+            status.keep_stack()
+            fork_hygiene.forget_exit_handlers()
+            random_state.refresh_after_fork()
+            channel = Channel(from_host, to_host, Order)
+            share_secrets(lambda secret: channel.send(SecretLearned(secret=secret)))
+            trial_process.serve(self._driver, self._session, channel, status, reuse=self.reuses)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)

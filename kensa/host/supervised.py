@@ -1,0 +1,88 @@
+"""pytest as the runner starts it: under Kensa's control, whatever the project's options say."""
+
+import gc
+import warnings
+from collections.abc import Generator
+
+import pytest
+
+from kensa.capture.install import install
+from kensa.core.text import clip
+from kensa.process.channel import Channel
+from kensa.pytest_hooks import private
+from kensa.pytest_hooks.driver import Driver
+from kensa.pytest_hooks.expand import planned_trial
+from kensa.records.control import Collect
+from kensa.records.trial import TrialId
+
+# These would reseed or rerun trials, or take over the stack dump that explains a hang.
+_OVERRULED_PLUGINS = ("pytest_randomly", "pytest_rerunfailures", "_pytest.faulthandler")
+_OVERRULED_OPTIONS = {
+    "numprocesses": 0,
+    "distload": False,
+    "looponfail": False,
+    "forked": False,
+    "maxfail": 0,
+    "xmlpath": None,
+    "lf": False,
+    "failedfirst": False,
+    "newfirst": False,
+    "stepwise": False,
+    "stepwise_skip": False,
+    "trace": False,
+    "collectonly": False,
+    "continue_on_collection_errors": True,
+}
+_MAX_WARNING_CHARS = 500
+
+
+class SupervisedDriver(Driver):
+    def __init__(self, channel: Channel, order: Collect) -> None:
+        super().__init__(order.request.settings)
+        self.channel = channel
+        self.order = order
+        self.items: dict[TrialId, pytest.Item] = {}
+        self.warnings: dict[str, None] = {}
+
+    def command_line(self) -> list[str]:
+        request = self.order.request
+        return [
+            *("-p", "kensa", "--capture=no"),
+            *(["-k", request.keyword] if request.keyword else []),
+            *request.pytest_args,
+            *request.settings.paths,
+        ]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        debugging = self.order.terminal is not None
+        # pytest parses source files to format a traceback, at five times the cost of a trial.
+        tracebacks = "short" if debugging else "no"
+        vars(config.option).update(_OVERRULED_OPTIONS, usepdb=debugging, tbstyle=tracebacks)
+        for plugin in config.pluginmanager.get_plugins():
+            if getattr(plugin, "__name__", None) in _OVERRULED_PLUGINS:
+                config.pluginmanager.unregister(plugin)
+        config.addinivalue_line("markers", "flaky: ignored, since a failed trial is evidence.")
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        install()
+        if self.order.terminal is None:
+            private.silence_terminal(session.config)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = f"{warning_message.category.__name__}: {warning_message.message}"
+        self.warnings[clip(text, _MAX_WARNING_CHARS)] = None
+
+    def take_warnings(self) -> list[str]:
+        taken, self.warnings = list(self.warnings), {}
+        return taken
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.items = {planned_trial(item).id: item for item in session.items}
+
+    def settle_memory(self) -> None:
+        """A collection writes to every object that it visits, and so would copy shared pages."""
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,119 @@
+"""What a running trial leaves for others to read: its JSONL log, and its status files."""
+
+import contextlib
+import faulthandler
+import itertools
+import os
+import threading
+from pathlib import Path
+
+from kensa.core.errors import StorageError
+from kensa.core.files import LineWriter
+from kensa.core.secrets import scrub
+from kensa.core.text import one_line
+from kensa.process import platform
+from kensa.process.channel import Channel
+from kensa.process.output import last_stack
+from kensa.records.control import StartTrial, StorageFailed, Throttled
+from kensa.records.events import TrialEvent, TrialStarted
+
+_ACTIVITY_BYTES = 512
+_SHOWN_SPANS = 3
+
+
+class StatusFiles:
+    """A file, not a message: 100,000 spans must not wake the host 200,000 times."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._activity_path = os.path.join(folder, "activity")
+        self._stack_path = os.path.join(folder, "stack")
+        self._activity = self._stack = -1
+
+    def clear(self) -> None:
+        self.folder.mkdir(exist_ok=True)
+        for path in (self._activity_path, self._stack_path):
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+
+    def keep_stack(self) -> None:
+        self._activity = os.open(self._activity_path, os.O_WRONLY)
+        self._stack = os.open(self._stack_path, os.O_WRONLY | os.O_APPEND)
+        platform.dump_stack_on_death(self._stack)
+
+    def dump_stack_after(self, timeout_s: float) -> None:
+        """From a watchdog thread, which works even where the agent has blocked signals."""
+        faulthandler.dump_traceback_later(timeout_s, file=self._stack)
+
+    def show(self, activity: str) -> None:
+        data = one_line(scrub(activity)).encode()[:_ACTIVITY_BYTES]
+        os.lseek(self._activity, 0, os.SEEK_SET)
+        os.write(self._activity, data.ljust(_ACTIVITY_BYTES))
+
+    def activity(self) -> str:
+        return _read(self._activity_path).rstrip()
+
+    def stack(self) -> str | None:
+        return last_stack(_read(self._stack_path))
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text("utf-8", "ignore")
+    except FileNotFoundError:  # The trial cleaned the temporary folder.
+        return ""
+
+
+class TrialLog:
+    """A `capture.trial_sink.Listener`, so it never raises into the agent."""
+
+    def __init__(self, order: StartTrial, channel: Channel, status: StatusFiles) -> None:
+        self._id = order.id
+        self._channel = channel
+        self._status = status
+        self._open: dict[str, str] = {}
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+        self._writer: LineWriter | None = None
+        if order.log:
+            try:
+                self._writer = LineWriter(Path(order.log))
+            except StorageError as error:
+                channel.send(StorageFailed(message=str(error)))
+            self.record(TrialStarted(id=order.id, log=os.path.basename(order.log)))
+
+    def record(self, event: TrialEvent) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock:
+            try:
+                if self._writer:
+                    self._writer.write(event)
+            except StorageError as error:
+                self.close()
+                self._channel.send(StorageFailed(message=str(error)))
+
+    def opened(self, key: str, label: str) -> None:
+        self._show(key, label)
+
+    def closed(self, key: str) -> None:
+        self._show(key, None)
+
+    def throttled(self) -> None:
+        self._channel.send(Throttled(id=self._id))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._writer:
+                self._writer.close()
+                self._writer = None
+
+    def _show(self, key: str, label: str | None) -> None:
+        if os.getpid() != self._pid:
+            return
+        with self._lock, contextlib.suppress(OSError):
+            if label is None:
+                self._open.pop(key, None)
+            else:
+                self._open[key] = label
+            latest = itertools.islice(reversed(self._open.values()), _SHOWN_SPANS)
+            self._status.show(", ".join(latest))

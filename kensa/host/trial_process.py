@@ -1,0 +1,194 @@
+"""The life of a trial's process, forked or spawned: run what the host orders, report, leave."""
+
+import faulthandler
+import itertools
+import os
+import sys
+import traceback
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+from msgspec.structs import replace
+
+from kensa.core.files import read_lines
+from kensa.host.fork_hygiene import flush_before_exit
+from kensa.host.supervised import SupervisedDriver
+from kensa.host.trial_log import StatusFiles, TrialLog
+from kensa.process import platform
+from kensa.process.channel import Channel
+from kensa.pytest_hooks import private
+from kensa.pytest_hooks.expand import planned_trial, shown_path
+from kensa.pytest_hooks.outcome import TrialOutcome
+from kensa.records.control import Serve, StartTrial, TrialBegan, TrialEnded
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, TrialEvent, TrialFinished
+from kensa.records.plan import PlannedCase, case_key
+from kensa.records.span import Exchange
+from kensa.records.trial import Fault, Trial
+from kensa.results.lost_trials import not_collected
+
+_MAX_PYTHON_WARNINGS = 10
+
+
+class SpawnedDriver(SupervisedDriver):
+    """A fresh pytest that collects one trial, or every trial if it is to be reused."""
+
+    def __init__(self, channel: Channel, order: Serve) -> None:
+        super().__init__(channel, order.collect)
+        self._serve = order
+        self._status = StatusFiles(Path(order.status))
+
+    def run_pytest(self) -> NoReturn:
+        platform.die_with_parent(tidily=False)
+        self._status.keep_stack()
+        sys.exit(pytest.main(self.command_line(), plugins=[self]))
+
+    def command_line(self) -> list[str]:
+        # pytest empties its base folder, where the other trials are at work.
+        return [*super().command_line(), f"--basetemp={self._status.folder / 'basetemp'}"]
+
+    def indices_to_collect(self, case: PlannedCase) -> Iterable[int]:
+        """Making an item for every case in every process would be quadratic."""
+        if (only := self._serve.only) is None:
+            return super().indices_to_collect(case)
+        return [only.index] if case.key == case_key(only) else []
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
+        early_config.known_args_namespace.cov_append = True  # Or pytest-cov erases the others'.
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        if self._serve.only:
+            session.config.args = [os.path.abspath(self._serve.file)]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        broken = shown_path(collector.config, collector.path) in self.order.broken_files
+        return pytest.CollectReport(collector.nodeid, "passed", None, []) if broken else None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed and self._serve.only:
+            print(report.longreprtext)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+        self.settle_memory()
+        self.take_warnings()  # The host has reported those of collection.
+        reuse = self._serve.only is None
+        serve(self, session, self.channel, self._status, reuse=reuse)
+
+
+def serve(
+    driver: SupervisedDriver,
+    session: pytest.Session,
+    channel: Channel,
+    status: StatusFiles,
+    *,
+    reuse: bool,
+) -> NoReturn:
+    exit_code = 1
+    try:
+        order = channel.receive()
+        _take_terminal(driver.order.terminal)
+        if isinstance(order, StartTrial):
+            _take_slot(session.config, order, status)
+        while isinstance(order, StartTrial):
+            channel.send(_run(driver, order, channel, status, reuse=reuse))
+            order = channel.receive() if reuse else None
+        private.tear_down_session(session)
+        flush_before_exit(session.config)
+        exit_code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # Never back into pytest, and no waiting for a thread that the agent left running.
+        os._exit(exit_code)
+
+
+def _take_terminal(terminal: tuple[int, int] | None) -> None:
+    if terminal:
+        for source, target in zip((*terminal, terminal[1]), range(3), strict=True):
+            os.dup2(source, target)
+
+
+def _take_slot(config: pytest.Config, order: StartTrial, status: StatusFiles) -> None:
+    os.environ["KENSA_WORKER"] = str(order.slot)
+    private.use_temporary_root(config, status.folder / f"tmp-{os.getpid()}")
+
+
+def _run(
+    driver: SupervisedDriver,
+    order: StartTrial,
+    channel: Channel,
+    status: StatusFiles,
+    *,
+    reuse: bool,
+) -> TrialEnded:
+    modules_before = len(sys.modules)
+    cpu_before_s, starved_before_s = _cpu_s(), platform.starved_s()
+    channel.send(TrialBegan())
+    log = TrialLog(order, channel, status)
+    fault = None
+    if item := driver.items.get(order.id):
+        outcome = TrialOutcome(item, planned_trial(item), driver.settings, log, _recording(order))
+        if driver.order.terminal is None:
+            status.dump_stack_after(outcome.timeout_s)
+        trial, fault = _run_item(driver, outcome, reuse=reuse)
+        faulthandler.cancel_dump_traceback_later()
+    else:
+        trial = not_collected(order).trial
+    trial = replace(trial, log=order.log and os.path.basename(order.log))
+    log.record(TrialFinished(id=order.id, trial=trial, fault=fault))
+    log.close()
+    return TrialEnded(
+        id=order.id,
+        trial=trial,
+        fault=fault,
+        cpu_s=_cpu_s() - cpu_before_s,
+        starved_s=platform.starved_s() - starved_before_s,
+        imported=_modules_after(modules_before),
+    )
+
+
+def _run_item(
+    driver: SupervisedDriver, outcome: TrialOutcome, *, reuse: bool
+) -> tuple[Trial, Fault | None]:
+    item, pid = outcome.item, os.getpid()
+    driver.outcome = outcome
+    try:
+        nextitem = private.keeping_session(item) if reuse else None
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+    except (KeyboardInterrupt, pytest.exit.Exception) as error:
+        outcome.abort(error)
+        private.tear_down_session(item.session)
+    finally:
+        driver.outcome = None
+        if os.getpid() != pid:  # The agent forked, and its child came back this way.
+            os._exit(0)
+    trial, fault = outcome.finish()
+    warnings = [*trial.warnings, *driver.take_warnings()[:_MAX_PYTHON_WARNINGS]]
+    return replace(trial, warnings=warnings), fault
+
+
+def _recording(order: StartTrial) -> list[Exchange] | None:
+    if order.recording is None:
+        return None
+    events = read_lines(Path(order.recording), TrialEvent, EVENTS_SCHEMA)
+    return [event.exchange for event in events if isinstance(event, ExchangeEnded)]
+
+
+def _modules_after(count: int) -> list[str]:
+    """From the end, since listing every module would copy a shared page for each."""
+    try:
+        return list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - count)))[::-1]
+    except RuntimeError:  # A thread that the agent left is importing.
+        return []
+
+
+def _cpu_s() -> float:
+    return sum(os.times()[:4])

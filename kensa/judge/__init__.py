@@ -1,0 +1,1 @@
+"""The model client of the judge and the simulated user. Knows nothing of trials."""

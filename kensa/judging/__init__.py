@@ -1,1 +1,0 @@
-"""The judge, the simulated user and the model client that they share."""

@@ -1,0 +1,97 @@
+"""Chooses a run's cases and orders its trials: round by round, so that a run cut short has
+evidence on every case.
+"""
+
+import hashlib
+import heapq
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from kensa.core.errors import UsageError
+from kensa.records.control import Collected, CollectedCase
+from kensa.records.events import Request
+from kensa.records.plan import PlannedCase, Shard
+from kensa.records.trial import TrialId
+
+
+@dataclass(frozen=True)
+class Selection:
+    cases: list[CollectedCase]
+    fingerprint: str
+
+
+def parse_shard(text: str) -> Shard:
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(f"--shard must be I/N with I from 1 to N, such as 2/4, not {text!r}.")
+    return Shard(index=int(found[1]), count=int(found[2]))
+
+
+def select(collected: Collected, request: Request) -> Selection:
+    only = None if request.only is None else set(request.only)
+    tags = set(request.tags)
+    wanted = [
+        each
+        for each in collected.cases
+        if _may_hide_cases(each)
+        or (
+            (not tags or not tags.isdisjoint(each.case.tags))
+            and (only is None or each.case.key in only or _file_key(each) in only)
+        )
+    ]
+    suite = [replace(each, case=replace(each.case, position=n)) for n, each in enumerate(wanted)]
+    # By identity, not by position: a set or a plugin may order cases differently on each machine.
+    by_identity = sorted(suite, key=lambda each: each.case.key)
+    identities = [(each.case.key, each.case.configured_trials) for each in by_identity]
+    digest = hashlib.sha256(msgspec.json.encode([identities, sorted(collected.files.items())]))
+    if shard := request.shard:
+        share = by_identity[shard.index - 1 :: shard.count]
+        suite = sorted(share, key=lambda each: each.case.position)
+    return Selection(suite, digest.hexdigest()[:16])
+
+
+def _may_hide_cases(each: CollectedCase) -> bool:
+    return each.outcome is not None and each.outcome.status == "error"
+
+
+def _file_key(each: CollectedCase) -> tuple[str, str, str]:
+    """The key under which a file that was broken stood in for all its cases."""
+    return (each.case.file, each.case.file, "")
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    id: TrialId
+    alone: bool
+
+
+class Schedule:
+    def __init__(self, trials: Iterable[tuple[PlannedCase, int]]) -> None:
+        # Serial trials go last in their round, so that the others are drained only once for them.
+        ordered = sorted(trials, key=lambda each: (each[1], each[0].marker.serial))
+        self._ready = deque(Pending(case.trial_id(n), case.marker.serial) for case, n in ordered)
+        self._waiting: list[tuple[float, int, Pending]] = []
+        self._arrivals = itertools.count()
+
+    def __len__(self) -> int:
+        return len(self._ready) + len(self._waiting)
+
+    def peek(self, now: float) -> Pending | None:
+        while self._waiting and self._waiting[0][0] <= now:
+            self._ready.appendleft(heapq.heappop(self._waiting)[2])
+        return self._ready[0] if self._ready else None
+
+    def pop(self) -> Pending:
+        return self._ready.popleft()
+
+    def put_back(self, pending: Pending, not_before: float) -> None:
+        heapq.heappush(self._waiting, (not_before, next(self._arrivals), pending))
+
+    def next_due(self) -> float | None:
+        return self._waiting[0][0] if self._waiting else None

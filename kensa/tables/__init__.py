@@ -1,0 +1,1 @@
+"""Reads rows from CSV, TSV, JSON, JSONL and YAML files."""

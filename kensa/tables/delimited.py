@@ -1,0 +1,76 @@
+"""Reads CSV and TSV as spreadsheets save them: any separator, a title above, empty rows."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator
+
+from kensa.tables.columns import BadLine, Columns, Row
+
+_SEPARATORS = ",;\t|"
+# Room for a title and notes above the header.
+_MAX_HEADER_LINE = 100
+
+
+def delimited_rows(text: str, columns: Columns) -> list[Row]:
+    # The csv module's limit on a cell, 128 KB, is global and less than a long document needs.
+    usual_limit = csv.field_size_limit(len(text) + 1)
+    try:
+        return list(_rows(io.StringIO(text).readlines(), columns))
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
+    if not lines:
+        return
+    start, separator = _find_header(lines, columns)
+    records = _records(lines, start, separator)
+    header_line, header = next(records, (0, []))
+    names = columns.names(header, header_line)
+    last_named = max((index for index, name in enumerate(names) if name), default=0)
+    for line, cells in records:
+        if cells == header:  # Exports that were joined end to end.
+            continue
+        fields = {name: "" for name in names if name and name not in columns}
+        for index, (name, cell) in enumerate(itertools.zip_longest(names, cells)):
+            if name and cell is not None:
+                fields[name] = cell
+            elif cell and index > last_named:
+                raise BadLine(
+                    line,
+                    f"{cell[:40]!r} lies beyond the last column of the header on line "
+                    f"{header_line}. Put a cell that holds {separator!r} in double quotes.",
+                )
+        yield Row(line, fields)
+
+
+def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
+    """The first line that names the most wanted columns, and the separator that shows them."""
+
+    def likeness(candidate: tuple[int, str]) -> tuple[int, int, int]:
+        index, separator = candidate
+        row = next(csv.reader([lines[index]], delimiter=separator, skipinitialspace=True), [])
+        cells = [cell for cell in row if cell.strip()]
+        wanted = {columns.name(cell) for cell in cells if cell in columns}
+        return len(wanted), -index if len(cells) > 1 else -len(lines), len(cells)
+
+    first_lines = range(min(len(lines), _MAX_HEADER_LINE))
+    return max(itertools.product(first_lines, _SEPARATORS), key=likeness)
+
+
+def _records(lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for record in reader:
+            cells = [cell.strip() for cell in record]
+            if any(cells):
+                yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise BadLine(
+            line,
+            f"a double quote is out of place ({error}). Put the whole cell in double quotes, "
+            'and write "" for each one inside it.',
+        ) from error

@@ -1,0 +1,91 @@
+"""Reads YAML, in which the wanted columns keep the text that was typed: 007 is not 7."""
+
+from collections.abc import Iterator
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from kensa.tables.columns import YAML_ADVICE, BadLine, Columns, Row, refuse_repeats
+
+_TEXT = "tag:yaml.org,2002:str"
+_NULL = "tag:yaml.org,2002:null"
+
+
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml's parser reads `{content: Why?}`, which PyYAML's own refuses.
+
+    Python's composer goes on top, because the C one crashes on deep nesting.
+    """
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+
+
+def yaml_rows(text: str, columns: Columns) -> list[Row]:
+    try:
+        return [
+            _row(entry, columns)
+            for document in yaml.compose_all(text, _Loader)
+            for entry in _entries(document, columns)
+            if entry.tag != _NULL
+        ]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        raise BadLine(
+            mark.line + 1 if mark else 1,
+            f"not valid YAML: {error.problem}. {YAML_ADVICE}",
+        ) from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise BadLine(line, "YAML allows no control character. Remove it.") from error
+
+
+def _entries(document: Node, columns: Columns) -> list[Node]:
+    if isinstance(document, MappingNode) and not any(key in columns for key in _keys(document)):
+        refuse_repeats(_keys(document), document.start_mark.line + 1)
+        lists = [value for _, value in document.value if isinstance(value, SequenceNode)]
+        if len(lists) == 1:
+            document = lists[0]  # Such as `cases:` above the list.
+    return list(document.value) if isinstance(document, SequenceNode) else [document]
+
+
+def _row(entry: Node, columns: Columns) -> Row:
+    line = entry.start_mark.line + 1
+    if not isinstance(entry, MappingNode):
+        raise BadLine(line, "each row must have named fields, such as `id: first`.")
+    columns.names(_keys(entry), line)
+    constructor = yaml.constructor.SafeConstructor()
+    constructor.flatten_mapping(entry)
+    fields = {}
+    for written, (_, value) in zip(_keys(entry), entry.value, strict=True):
+        name = columns.name(written)
+        try:
+            typed = _as_typed(name, value) if written in columns else value
+            fields[name] = constructor.construct_document(typed)
+        except ValueError as error:  # Such as the date 2024-02-30.
+            raise BadLine(
+                value.start_mark.line + 1, f"cannot read {name!r}: {error}. Put it in quotes."
+            ) from error
+    return Row(line, fields)
+
+
+def _keys(mapping: MappingNode) -> Iterator[str]:
+    for key, _ in mapping.value:
+        if not isinstance(key, ScalarNode):
+            raise BadLine(key.start_mark.line + 1, "a field's name must be plain text.")
+        yield key.value
+
+
+def _as_typed(name: str, node: Node) -> Node:
+    if isinstance(node, ScalarNode):
+        return node if node.tag == _NULL else ScalarNode(_TEXT, node.value)
+    if isinstance(node, SequenceNode) and name in {"tags", "messages"}:
+        return SequenceNode(node.tag, [_as_typed(name, each) for each in node.value])
+    if isinstance(node, MappingNode) and name == "messages":
+        pairs = [
+            (key, _as_typed("content", value) if key.value == "content" else value)
+            for key, value in node.value
+        ]
+        return MappingNode(node.tag, pairs)
+    return node

@@ -1,1 +1,0 @@
-"""Reads the requests and replies of each model API, as parts of OTel GenAI messages."""

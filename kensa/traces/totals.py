@@ -1,0 +1,65 @@
+"""Adds up model calls. What cannot be known comes with its reason, and is never zero."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from kensa.records.settings import Settings
+from kensa.records.span import Span
+from kensa.traces.calls import ModelCall, Usage
+from kensa.traces.normalise import normalise
+from kensa.traces.pricing import Unpriced, cost_of
+
+
+class Totals:
+    """Prices are loaded only when a cost is first asked for."""
+
+    def __init__(self, spans: Sequence[Span], settings: Settings) -> None:
+        self.spans = sorted(spans, key=lambda span: span.start_ns)
+        self.calls = normalise(self.spans)
+        self._prices = settings.prices
+
+    @cached_property
+    def costs(self) -> dict[str, float | Unpriced]:
+        """By the first span id of each call."""
+        billed = (*self.calls.turns, *self.calls.embeddings)
+        return {call.span_ids[0]: cost_of(call, self._prices) for call in billed}
+
+    @cached_property
+    def known_cost_usd(self) -> float:
+        return sum((cost for cost in self.costs.values() if not isinstance(cost, Unpriced)), 0.0)
+
+    @cached_property
+    def unpriced(self) -> list[str]:
+        reasons = (cost.reason for cost in self.costs.values() if isinstance(cost, Unpriced))
+        return list(dict.fromkeys(reasons))
+
+    @cached_property
+    def without_usage(self) -> ModelCall | None:
+        return next((turn for turn in self.calls.turns if turn.usage is None), None)
+
+    @cached_property
+    def usage(self) -> Usage:
+        known = [turn.usage for turn in self.calls.turns if turn.usage]
+        return Usage(
+            input_tokens=sum(each.input_tokens for each in known),
+            output_tokens=sum(each.output_tokens for each in known),
+        )
+
+    @property
+    def saw_model(self) -> bool:
+        return bool(self.calls.turns or self.calls.embeddings or self.calls.rejected)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.saw_model or self.calls.tools)
+
+
+def spend_of(agent: Totals, judge: Totals, user: Totals) -> dict[str, Any]:
+    """The fields of a trial's evidence that say what it spent."""
+    return {
+        "judge_cost_usd": None if judge.unpriced else judge.known_cost_usd,
+        "user_cost_usd": None if user.unpriced else user.known_cost_usd,
+        "known_spend_usd": agent.known_cost_usd + judge.known_cost_usd + user.known_cost_usd,
+        "unpriced": list(dict.fromkeys([*agent.unpriced, *judge.unpriced, *user.unpriced])),
+    }

@@ -1,0 +1,1 @@
+"""A trial's runtime: the call of the agent, its trace, and the checks on it."""

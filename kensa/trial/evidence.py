@@ -1,0 +1,33 @@
+"""Sums up a trial's trace for its result."""
+
+from kensa.capture.trial_sink import TrialSink
+from kensa.records.settings import Settings
+from kensa.records.trial import Evidence
+from kensa.traces.steps import steps_of
+from kensa.traces.totals import Totals, spend_of
+from kensa.trial.holes import TraceSnapshot
+
+
+def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evidence:
+    totals = everything = snapshot.totals
+    if late := sink.spans("late"):
+        everything = Totals([*totals.spans, *late], settings)
+    judge, user = (Totals(sink.spans(actor), settings) for actor in ("judge", "user"))
+    fields = spend_of(everything, judge, user)
+    steps, omitted = steps_of(everything, sink.runs)
+    if not snapshot.why_unknown("tools"):
+        fields["tools"] = [call.name for call in totals.calls.tools]
+    if not snapshot.why_unknown("turns"):
+        fields["llm_turns"] = len(totals.calls.turns)
+    if not snapshot.why_unknown("tokens"):
+        fields["input_tokens"] = totals.usage.input_tokens
+        fields["output_tokens"] = totals.usage.output_tokens
+    if not snapshot.why_unknown("cost"):
+        fields["cost_usd"] = totals.known_cost_usd
+    elif not sink.runs:
+        fields["cost_usd"] = 0.0  # No agent ran, so the suite's total is still known.
+    elif snapshot.unread_model() or (sink.first_io and not totals.saw_model):
+        fields["unpriced"].append("the agent may call a model by a route that Kensa cannot read")
+    if sink.runs:
+        fields["duration_ms"] = round(sum(r.duration_ms(totals.spans) for r in sink.runs), 1)
+    return Evidence(steps=steps, omitted_steps=omitted, **fields)

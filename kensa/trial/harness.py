@@ -1,0 +1,120 @@
+"""`case.run`: calls the user's harness as the agent, and follows what it hands back."""
+
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import inspect
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, TypeVar
+
+from kensa.capture.roles import acting_as
+from kensa.capture.trial_sink import TrialSink
+from kensa.core.errors import UsageError
+from kensa.core.jsonable import jsonable
+from kensa.traces.agent_call import AgentCall
+from kensa.trial.background_work import follow
+from kensa.trial.open_trial import current_trial
+
+T = TypeVar("T")
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+"""By process id: a forked child must neither use its parent's loop nor close it."""
+_in_use = threading.Lock()
+
+
+def run_harness(harness: Callable[[Any], Any], case: object, *, said: Any) -> Any:
+    __tracebackhide__ = True
+    if not callable(harness):
+        raise UsageError(
+            f"case.run takes the kensa_run fixture, which must be a function, not {harness!r:.60}. "
+            "End the fixture with: return lambda case: my_agent.run(case.input)"
+        )
+    if (trial := current_trial()) is None:
+        result = harness(case)
+        is_ours = inspect.isawaitable(result) and not is_loop_running()
+        return run_to_completion(result) if is_ours else result
+    run = AgentCall(jsonable(said))
+    trial.sink.begin_run(run)
+    with _as_agent(run, trial.sink):
+        result = harness(case)
+        if not inspect.isawaitable(result):
+            return _returned(run, result)
+    finishing = _finish(run, trial.sink, result)
+    run.unawaited = [finishing, result]
+    return finishing if is_loop_running() else run_to_completion(finishing)
+
+
+async def _finish(run: AgentCall, sink: TrialSink, result: Awaitable[Any]) -> Any:
+    __tracebackhide__ = True
+    run.unawaited = []
+    with _as_agent(run, sink):
+        while inspect.isawaitable(result):
+            result = await result
+        return _returned(run, result)
+
+
+@contextlib.contextmanager
+def _as_agent(run: AgentCall, sink: TrialSink) -> Iterator[None]:
+    __tracebackhide__ = True
+    earlier_tasks = _tasks()
+    run.in_harness = True
+    try:
+        with acting_as("agent"):
+            yield
+    except BaseException as error:
+        run.error, run.returned_ns = error, time.time_ns()
+        raise
+    finally:
+        run.in_harness = False
+        sink.unfinished_runs()
+        for task in _tasks() - earlier_tasks:
+            sink.started(task)
+
+
+def _returned(run: AgentCall, result: Any) -> Any:
+    follow(run, result)
+    run.output, run.returned_ns = result, time.time_ns()
+    return result
+
+
+def _tasks() -> set[asyncio.Task[Any]]:
+    return asyncio.all_tasks() if is_loop_running() else set()
+
+
+def is_loop_running() -> bool:
+    return asyncio._get_running_loop() is not None
+
+
+def run_to_completion(awaitable: Awaitable[T]) -> T:
+    __tracebackhide__ = True
+
+    async def wait() -> T:
+        __tracebackhide__ = True
+        return await awaitable
+
+    if not _in_use.acquire(blocking=False):  # The test runs cases in several threads.
+        return asyncio.run(wait())
+    try:
+        loop = _loops.get(os.getpid()) or _new_loop()
+        task = loop.create_task(wait(), context=contextvars.copy_context())
+        try:
+            return loop.run_until_complete(task)
+        finally:
+            task.cancel()  # If a timeout interrupted it, it must not resume in the next trial.
+    finally:
+        _in_use.release()
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    loop = _loops[os.getpid()] = asyncio.new_event_loop()
+    atexit.register(_close)
+    return loop
+
+
+def _close() -> None:
+    if (loop := _loops.pop(os.getpid(), None)) and not loop.is_running():
+        loop.close()

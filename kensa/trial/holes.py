@@ -1,0 +1,185 @@
+"""Finds what a trace may be missing, which answers that could change, and the cure."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from kensa.capture.mirror import unreadable_provider
+from kensa.capture.model_request import ABANDONED
+from kensa.capture.trial_sink import TrialSink
+from kensa.records.plan import Marker
+from kensa.records.settings import Settings
+from kensa.traces.calls import CAPTURED
+from kensa.traces.totals import Totals
+
+Aspect = Literal["tools", "turns", "tokens", "cost"]
+
+NEVER_AWAITED = (
+    "case.run was never awaited, so the agent did not run. "
+    "The harness is async: write `output = await case.run(kensa_run)`."
+)
+UNCONSUMED = (
+    "The harness returned an iterator or stream that has not been consumed, so the agent has not "
+    "finished. Read it to its end first, as in `list(case.run(kensa_run))`."
+)
+_EVERYTHING: tuple[Aspect, ...] = ("tools", "turns", "tokens", "cost")
+_TOTALS: tuple[Aspect, ...] = ("turns", "tokens", "cost")
+_TRUST = "If that I/O hides nothing, say so with @pytest.mark.kensa(trust_trace=True)."
+
+
+@dataclass(frozen=True)
+class Hole:
+    reason: str
+    affects: tuple[Aspect, ...] = _EVERYTHING
+
+
+class TraceSnapshot:
+    """The agent's spans at one moment. What can change with no new span is read afresh."""
+
+    def __init__(self, sink: TrialSink, settings: Settings, marker: Marker) -> None:
+        self.revision = sink.revision
+        self.totals = Totals(sink.spans("agent"), settings)
+        self._sink = sink
+        self._settings = settings
+        self._marker = marker
+
+    def holes(self) -> Iterator[Hole]:
+        """The most basic first."""
+        yield from map(Hole, self._unfinished())
+        yield from self._span_holes
+        if self.late:
+            yield Hole(self.late)
+        for label in list(self._sink.unentered.values()):
+            yield Hole(
+                f"The recording helper for {label} was called but never entered, so it recorded "
+                "nothing. Use it in a `with` statement, or as a decorator."
+            )
+        if provider := unreadable_provider():
+            yield Hole(
+                f"The tracer provider {provider} takes no span processor, so Kensa cannot see its "
+                "spans. During evals, use opentelemetry.sdk.trace.TracerProvider, or none."
+            )
+        yield from (Hole(gap, ("tools",)) for gap in self.totals.calls.tool_gaps)
+        if not self._marker.trust_trace:
+            yield from self._io_holes()
+
+    def why_unknown(self, aspect: Aspect) -> str | None:
+        if hole := next((each for each in self.holes() if aspect in each.affects), None):
+            return hole.reason
+        totals = self.totals
+        usage_cure = (
+            'For a Chat Completions stream, pass stream_options={"include_usage": True} and read '
+            "it to its end; for record_llm_call, pass input_tokens= and output_tokens=."
+        )
+        if aspect == "tokens" and (call := totals.without_usage):
+            return f"A call to {call.model or 'a model'} has no usage. {usage_cure}"
+        if aspect == "cost" and totals.unpriced:
+            reason = totals.unpriced[0]
+            price_cure = "Add it to [tool.kensa.prices], or pass cost_usd= to record_llm_call."
+            cure = usage_cure if "no usage" in reason else price_cure
+            return f"{reason[0].upper()}{reason[1:]}. {cure} known_cost_usd is the priced part."
+        return None
+
+    @cached_property
+    def late(self) -> str | None:
+        names = [span.name for span in self._sink.spans("late")]
+        if not names and (strays := self._sink.spans("stray")):
+            # An unknown thread's other spans may be anyone's, such as a fixture's server's.
+            calls = Totals(strays, self._settings).calls
+            names = [f"tool {tool.name}" for tool in calls.tools]
+            names += [f"model call {turn.model}" for turn in (*calls.turns, *calls.rejected)]
+        if not names:
+            return None
+        return (
+            f"The agent began {names[0]!r} after case.run had returned. "
+            "Have kensa_run wait for the agent's threads, tasks and streams before it returns."
+        )
+
+    def _unfinished(self) -> Iterator[str]:
+        if not self._sink.runs:
+            yield "No case.run has finished. Call `case.run(kensa_run)` before reading the trace."
+        for run in self._sink.unfinished_runs():
+            if run.unawaited:
+                yield NEVER_AWAITED
+            elif run.returned_ns is None:
+                yield "case.run has not finished. Read the trace after it returns."
+            elif run.unobservable:
+                yield (
+                    f"The harness returned a {run.unobservable}, whose progress Kensa cannot see. "
+                    "Return a list, or a generator such as `(piece for piece in pieces)`."
+                )
+            else:
+                yield UNCONSUMED
+
+    @cached_property
+    def _span_holes(self) -> list[Hole]:
+        for span in reversed(self.totals.spans):  # The innermost says the most.
+            if span.end_ns is None:
+                if span.attributes.get(CAPTURED):
+                    cure = "Read the model's stream to its end before checking the trace."
+                else:
+                    cure = "End it, or have kensa_run wait for the work that it covers."
+                return [Hole(f"The span {span.name!r} is still open. {cure}")]
+            if span.attributes.get(ABANDONED):
+                return [
+                    Hole(
+                        f"The agent abandoned the stream of {span.name!r} before the model had "
+                        "finished. Have it read each stream to its end.",
+                        ("tools", "tokens", "cost"),
+                    )
+                ]
+            if span.dropped_attributes:
+                return [
+                    Hole(
+                        f"OpenTelemetry dropped {span.dropped_attributes:,} of the attributes of "
+                        f"{span.name!r}. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+                    )
+                ]
+        return []
+
+    def _io_holes(self) -> Iterator[Hole]:
+        did = self._sink.first_io
+        if did and self.totals.is_empty:
+            yield Hole(
+                f"The trace is empty, although the agent {did}. Wrap its tools in "
+                f"kensa.record_tool_call and its model calls in kensa.record_llm_call. {_TRUST}"
+            )
+        elif did and not self.totals.saw_model:
+            yield Hole(
+                f"The agent {did}, and no model call was seen. "
+                f"Wrap its model calls in kensa.record_llm_call. {_TRUST}",
+                _TOTALS,
+            )
+        if where := self.unread_model():
+            yield Hole(
+                f"The agent reached {where} by a route that Kensa cannot read. "
+                f"Make that request inside `with kensa.record_llm_call(...)`. {_TRUST}",
+                _TOTALS,
+            )
+
+    def unread_model(self) -> str | None:
+        """A model that the agent reached while no model span was there to account for it."""
+        if not (contacts := list(self._sink.model_contacts)):
+            return None
+        starts, ends = self._cover
+        for at_ns, where in contacts:
+            before = bisect.bisect_right(starts, at_ns)
+            if not before or ends[before - 1] < at_ns:
+                return where
+        return None
+
+    @cached_property
+    def _cover(self) -> tuple[list[int], list[float]]:
+        """When each recorded model call began, and the latest end up to it."""
+        calls = self.totals.calls
+        captured = {span.span_id for span in self.totals.spans if span.attributes.get(CAPTURED)}
+        periods = sorted(
+            (call.start_ns, call.end_ns or float("inf"))
+            for call in (*calls.turns, *calls.embeddings, *calls.rejected)
+            if captured.isdisjoint(call.span_ids)
+        )
+        ends = itertools.accumulate((end for _, end in periods), max)
+        return [start for start, _ in periods], list(ends)

@@ -1,0 +1,176 @@
+"""A trial from the inside: opened before fixtures, told how the test ended, then closed."""
+
+import inspect
+import traceback
+from collections.abc import Sequence
+
+import msgspec
+
+from kensa.capture.install import patch_libraries
+from kensa.capture.replay import Replay
+from kensa.capture.trial_sink import Listener, TrialSink
+from kensa.core.errors import KensaError
+from kensa.core.text import clip
+from kensa.records.plan import Marker
+from kensa.records.settings import Settings
+from kensa.records.span import Exchange
+from kensa.records.trial import Evidence, Fault, Judgement
+from kensa.trial import background_work
+from kensa.trial.background_work import forget_followed, raised_in_deferred
+from kensa.trial.checks import CheckLog
+from kensa.trial.evidence import gather
+from kensa.trial.holes import NEVER_AWAITED, UNCONSUMED
+from kensa.trial.provider_faults import (
+    chain_of,
+    failed_last_call,
+    fault_of_span,
+    provider_fault,
+    swallowed_fault,
+)
+from kensa.trial.trace import KensaTrace
+
+__all__ = ["Listener", "OpenTrial", "current_trial", "provider_fault"]
+
+_MAX_WARNINGS = 20
+_MAX_MESSAGE_CHARS = 4000
+
+_current: "OpenTrial | None" = None
+
+
+def current_trial() -> "OpenTrial | None":
+    return _current
+
+
+class OpenTrial:
+    def __init__(
+        self,
+        settings: Settings,
+        marker: Marker,
+        *,
+        listener: Listener | None = None,
+        recording: Sequence[Exchange] | None = None,
+    ) -> None:
+        """With a recording, the trial is a replay."""
+        global _current
+        patch_libraries()
+        self.settings = settings
+        self.takes_case = False
+        self._marker = marker
+        self._faults: dict[str, Fault] = {}
+        self._warnings: dict[str, None] = {}
+        self._judgements: list[Judgement] = []
+        replay = None if recording is None else Replay(recording, settings.replay_ignore)
+        self.sink = TrialSink(listener, replay, self.blame)
+        self._checks = CheckLog(self.sink, settings, marker, blame=self.blame, warn=self.warn)
+        self.trace = KensaTrace(self._checks)
+        _current = self
+
+    def add_judgement(self, judgement: Judgement) -> None:
+        self._judgements.append(judgement)
+
+    def blame(self, fault: Fault) -> None:
+        """Decide the trial, whatever the test does next."""
+        self._faults.setdefault(fault.kind, fault)
+
+    def warn(self, message: str) -> None:
+        if len(self._warnings) < _MAX_WARNINGS:
+            self._warnings[clip(message, _MAX_MESSAGE_CHARS)] = None
+
+    def end_test(self, error: BaseException | None) -> Fault | None:
+        """Given what the test's body raised, the fault that makes the trial an error, if any."""
+        is_verdict = error is None or _is_a(error, "AssertionError", "Failed")
+        if error is not None and is_verdict:
+            self._checks.explain(error)
+        late = self._recheck() if is_verdict else None
+        self.sink.hear_children()
+        fault = (
+            self._faults.get("replay")
+            or (self._raised(error) if error is not None else None)
+            or (None if _is_a(error, "Skipped", "XFailed") else self._swallowed())
+            or next(iter(self._faults.values()), None)
+            or self._never_awaited(error)
+            or late
+        )
+        return fault or (self._vet_pass() if error is None else None)
+
+    def close(self) -> Evidence:
+        global _current
+        try:
+            evidence = gather(self._checks.snapshot(), self.sink, self.settings)
+        finally:
+            for run in self.sink.runs:
+                for unawaited in filter(inspect.iscoroutine, run.unawaited):
+                    unawaited.close()
+            forget_followed()
+            self.sink.close()
+            _current = None
+        return msgspec.structs.replace(
+            evidence, judgements=self._judgements, warnings=list(self._warnings)
+        )
+
+    def _raised(self, error: BaseException) -> Fault | None:
+        if _is_a(error, "Skipped", "Failed", "KeyboardInterrupt"):
+            return None
+        if isinstance(error, KensaError) and self._faults:
+            return None
+        chain = [error] if isinstance(error, AssertionError) else list(chain_of(error))
+        runs = [
+            run
+            for run in self.sink.runs
+            if any(each is run.error for each in chain) or raised_in_deferred(run, error)
+        ]
+        if not runs:
+            return None if isinstance(error, AssertionError) else provider_fault(error)
+        # An agent may raise an error of its own for a failed call, or use no SDK to make it.
+        failed = failed_last_call(self._checks.snapshot().totals, runs)
+        said = "".join(traceback.format_exception_only(error)).strip()
+        if "KensaCase" in said:
+            said += "\nThe harness is given the whole case. Pass case.input on to the agent."
+        return (
+            provider_fault(error)
+            or (
+                fault_of_span(failed) if failed and not self._marker.allow_provider_errors else None
+            )
+            or Fault(kind="agent", message=clip(said, _MAX_MESSAGE_CHARS))
+        )
+
+    def _swallowed(self) -> Fault | None:
+        if self._marker.allow_provider_errors:
+            return None
+        failed = failed_last_call(self._checks.snapshot().totals, self.sink.runs)
+        return swallowed_fault(failed) if failed else None
+
+    def _never_awaited(self, error: BaseException | None) -> Fault | None:
+        if not _is_a(error, "Skipped") and any(run.unawaited for run in self.sink.runs):
+            return Fault(kind="trace", message=NEVER_AWAITED)
+        return None
+
+    def _recheck(self) -> Fault | None:
+        """An answer that relied on a whole trace is void if the agent was still at work."""
+        if (question := self._checks.relied_on) is None:
+            return None
+        running = background_work.wait_for(
+            self.sink.leftovers, until=lambda: self.sink.spans("late")
+        )
+        if late := self._checks.snapshot().late:
+            return Fault(kind="trace", message=f"{question} was read too early. {late}")
+        if running:
+            self.warn(
+                f"The agent left {running} running, and what it does after the test is not "
+                "checked. Have kensa_run wait for it."
+            )
+        return None
+
+    def _vet_pass(self) -> Fault | None:
+        if self.takes_case and not self.sink.runs:
+            self.warn("The test passed without running the agent. Call `case.run(kensa_run)`.")
+        if any(run.deferred for run in self.sink.unfinished_runs()):
+            self.warn(UNCONSUMED)
+        if self.settings.strict and self._warnings:
+            return Fault(kind="trace", message=f"--strict: {next(iter(self._warnings))}")
+        return None
+
+
+def _is_a(error: BaseException | None, *names: str) -> bool:
+    """By name, so that a case can be built without importing pytest."""
+    return any(kind.__name__ in names for kind in type(error).__mro__)

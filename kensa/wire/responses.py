@@ -1,0 +1,125 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Iterable, Iterator
+
+from kensa.traces.calls import WEB_SEARCHES
+from kensa.wire.shapes import (
+    Api,
+    Json,
+    Reply,
+    call_part,
+    message,
+    objects,
+    openai_usage,
+    parsed,
+    result_part,
+    text_parts,
+)
+
+_NOT_CALLS = frozenset(
+    {"reasoning", "reasoning_deadline", "current_time_reminder", "additional_tools", "compaction"}
+    | {"configuration_update", "mcp_list_tools", "mcp_approval_response"}
+)
+_NAMED_CALLS = frozenset({"function_call", "custom_tool_call", "mcp_call", "mcp_approval_request"})
+# The provider runs these, so their own status says how they went.
+_HOSTED_CALLS = frozenset(
+    {"file_search_call", "web_search_call", "image_generation_call", "code_interpreter_call"}
+    | {"clock_call", "video_metadata_call", "video_read_call"}
+)
+_OTHER_CALLS = frozenset(
+    {"computer_call", "program", "tool_search_call", "local_shell_call", "shell_call"}
+    | {"apply_patch_call"}
+)
+_RESULT_FIELDS = ("output", "outputs", "results", "result")
+_NOT_ARGUMENTS = frozenset({"type", "id", "call_id", "status", *_RESULT_FIELDS})
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def _read_messages(request: Json) -> Iterator[Json]:
+    if instructions := text_parts(request.get("instructions")):
+        yield message("system", instructions)
+    given = request.get("input")
+    for item in [{"role": "user", "content": given}] if isinstance(given, str) else objects(given):
+        if str(item.get("type")).endswith("_output"):
+            yield message("tool", [_result(item)])
+        elif "role" in item:
+            yield message(str(item["role"]), text_parts(item.get("content")))
+        else:
+            yield message("assistant", [])
+
+
+def _read_reply(body: Json) -> Reply:
+    reply = Reply(
+        id=body.get("id"),
+        model=body.get("model"),
+        usage=openai_usage(body.get("usage"), "input_tokens", "output_tokens"),
+        finish_reason=body.get("status"),
+        error=body.get("error"),
+    )
+    if body.get("status") in ("queued", "in_progress"):
+        reply.unknown_calls.append("background response")
+    items = (body.get("output") or []) if reply.error else body["output"]
+    for item in items:
+        kind = str(item.get("type"))
+        if kind == "message":
+            reply.parts += text_parts(item.get("content"))
+        elif kind.endswith("_output"):
+            reply.parts.append(_result(item))
+        elif kind in _NAMED_CALLS or kind in _HOSTED_CALLS or kind in _OTHER_CALLS:
+            reply.parts += _call(kind, item)
+        elif kind not in _NOT_CALLS:
+            reply.unknown_calls.append(kind)
+    if reply.usage and (searches := sum(item.get("type") == "web_search_call" for item in items)):
+        reply.usage[WEB_SEARCHES] = searches
+    return reply
+
+
+def _call(kind: str, item: Json) -> list[Json]:
+    call_id = item.get("call_id") or item.get("id")
+    if kind in _NAMED_CALLS:
+        arguments = item["input"] if "input" in item else parsed(item.get("arguments"))
+        parts = [call_part(call_id, item["name"], arguments)]
+    else:
+        fields = {key: value for key, value in item.items() if key not in _NOT_ARGUMENTS}
+        arguments = fields.get("action") or fields.get("arguments") or fields
+        parts = [call_part(call_id, kind.removesuffix("_call"), arguments)]
+    if kind == "mcp_call" or kind in _HOSTED_CALLS:
+        parts.append(_result(item))
+    return parts
+
+
+def _result(item: Json) -> Json:
+    content = next(
+        (item[key] for key in (*_RESULT_FIELDS, "error") if item.get(key) is not None), None
+    )
+    if item.get("type") == "image_generation_call":
+        content = "[image]"
+    failed = bool(item.get("error")) or item.get("status") == "failed"
+    return result_part(item.get("call_id") or item.get("id"), content, is_error=failed)
+
+
+def _read_stream(events: Iterable[Json]) -> Reply:
+    body: Json = {}
+    items: dict[object, Json] = {}
+    is_whole = False
+    for event in events:
+        kind = event.get("type")
+        body |= event.get("response") or {}
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            items[event.get("output_index", event["item"].get("id"))] = event["item"]
+        elif kind == "error" or event.get("error"):
+            body["error"] = event.get("error") or event
+        is_whole |= kind in _LAST_EVENTS
+    body["output"] = body.get("output") or list(items.values())
+    reply = _read_reply(body if is_whole else body | {"status": None, "usage": None})
+    reply.is_whole = is_whole
+    return reply
+
+
+RESPONSES = Api(
+    operation="chat",
+    provider="openai",
+    read_messages=_read_messages,
+    read_reply=_read_reply,
+    read_stream=_read_stream,
+)

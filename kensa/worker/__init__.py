@@ -1,1 +1,0 @@
-"""The pytest side of a run: collects once, then starts, supervises and reaps trials."""

@@ -1,0 +1,97 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kensa.records.control import TrialEnded
+from kensa.records.trial import Trial, TrialId
+from kensa.runner import concurrency as width_module
+from kensa.runner.concurrency import AutoConcurrency, choose_concurrency
+from kensa.runner.stopping import Budget
+from projects import notes
+
+
+def trial_id(number):
+    return TrialId(test="t", case="c", index=number)
+
+
+def ended(number=0, **usage):
+    return TrialEnded(
+        id=trial_id(number), trial=Trial(index=1, status="pass", wall_ms=1000), **usage
+    )
+
+
+def ramped(width):
+    while width.may_grow and width.reason != "memory is short":
+        width.grow([])
+    return width
+
+
+def test_auto_grows_only_while_a_core_is_idle_and_stops_at_64():
+    width = AutoConcurrency(2)
+    width.grow([None, None, None])
+    assert (width.value, width.reason) == (2, "CPU is busy")
+    assert ramped(width).value == 64
+
+
+def test_auto_stops_growing_when_memory_is_short(monkeypatch):
+    monkeypatch.setattr(width_module.platform, "free_memory_bytes", lambda: 100 << 20)
+    assert ramped(AutoConcurrency(2)).value == 2
+
+
+def test_auto_falls_to_what_the_provider_admitted_and_later_recovers():
+    width = ramped(AutoConcurrency(2))
+    for number in (1, 2, 3, 3):
+        width.throttled(trial_id(number), in_flight=11)
+    assert (width.value, width.reason) == (8, "the provider answered 429")
+    for _ in range(31):
+        width.ended(ended())
+    assert ramped(width).value == 8
+    for _ in range(200):
+        width.ended(ended())
+    assert ramped(width).value > 16
+
+
+@pytest.mark.parametrize("usage", [{"starved_s": 0.5}, {"cpu_s": 0.5}])
+def test_auto_backs_off_when_trials_compete_for_cpu(usage):
+    width = ramped(AutoConcurrency(2))
+    for _ in range(200):
+        width.ended(ended(**usage))
+    assert (width.value, width.reason) == (2, "trials compete for CPU")
+
+
+def test_shared_fixtures_hold_auto_at_4_but_not_an_explicit_width():
+    assert choose_concurrency("auto", ["database"], None).value == 4
+    assert choose_concurrency(9, ["database"], None).value == 9
+
+
+def test_the_projects_own_fixtures_count_as_shared_and_pytests_do_not(project):
+    project.evals("""
+        @pytest.fixture(scope=os.environ["SCOPE"])
+        def database(tmp_path_factory): pass
+
+        @pytest.mark.kensa(trials=8)
+        def test_it(database):
+            scope = os.environ["SCOPE"]
+            note(os.environ["KENSA_WORKER"], file=scope)
+            while len(Path(scope).read_text().split()) < (8 if scope == "function" else 4):
+                time.sleep(0.2)
+    """)
+    for scope, slots in (("module", 4), ("function", 8)):
+        assert project.evaluate(env={"SCOPE": scope}).code == 0
+        assert len(set(notes(project, scope))) == slots
+
+
+@given(st.floats(0.001, 0.15), st.integers(1, 64), st.integers().map(random.Random))
+def test_like_trials_end_within_a_tenth_of_the_cap(mean_usd, width, seeded):
+    budget, spent_usd, in_flight = Budget(1.0), 0.0, 0
+    while True:
+        while in_flight < width and budget.allows(spent_usd, in_flight):
+            in_flight += 1
+        if not in_flight:
+            break
+        cost_usd = mean_usd * seeded.uniform(0.97, 1.03)
+        budget.note(Trial(index=1, status="pass", known_spend_usd=cost_usd))
+        spent_usd, in_flight = spent_usd + cost_usd, in_flight - 1
+    assert 0.9 <= spent_usd <= 1.1

@@ -1,5 +1,6 @@
 """Makes users' text safe to show and small enough to keep."""
 
+import math
 import re
 
 from kensa.core.secrets import scrub
@@ -46,5 +47,5 @@ def dollars(amount_usd: float | None) -> str:
     if amount_usd is None:
         return "unknown"
     if 0 < amount_usd < 0.0001:
-        return "<$0.0001"
+        return f"${amount_usd:.{1 - math.floor(math.log10(amount_usd))}f}"  # Two digits.
     return f"${amount_usd:,.4f}" if 0 < amount_usd < 1 else f"${amount_usd:,.2f}"

@@ -37,6 +37,17 @@ class Case(PlannedCase, frozen=True, kw_only=True):
     interval: tuple[float, float] | None = None
     explanation: str | None = None
     """Where a flaky case's passing and failing trials part."""
+    explained_trials: tuple[int, int] | None = None
+    """A passing and a failing trial that show it, by index."""
+
+
+class Cause(Record, frozen=True, kw_only=True):
+    """Trials in which the same thing failed."""
+
+    title: str
+    cases: list[str]
+    """Their ids, the most often struck first."""
+    trials: int
 
 
 class Spread(Record, frozen=True, kw_only=True):
@@ -89,4 +100,6 @@ class Run(RunHeader, frozen=True, kw_only=True):
     exit_code: int
     summary: Summary
     cases: list[Case]
+    causes: list[Cause] = []
+    """Largest first."""
     comparison: Comparison | None = None

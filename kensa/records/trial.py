@@ -27,6 +27,24 @@ class TrialId(Record, frozen=True, kw_only=True):
     index: int
 
 
+class Message(Record, frozen=True, kw_only=True):
+    """Part of what a model was sent."""
+
+    role: str
+    text: str | None = None
+    """None for a tool's result that was sent as that tool's own step shows it."""
+    tool: str | None = None
+
+
+class Brief(Record, frozen=True, array_like=True):
+    """A tool call in little room: short values as they are, and a digest of each long one."""
+
+    name: str
+    status: Literal["ok", "error", "requested", "open"]
+    arguments: Any
+    result: Any
+
+
 class Step(Record, frozen=True, kw_only=True):
     """One thing that happened in a trial, cut to a bound. Steps are in start order."""
 
@@ -38,13 +56,21 @@ class Step(Record, frozen=True, kw_only=True):
     start_ms: float | None = None
     duration_ms: float | None = None
     text: str | None = None
-    """What the user or the model said, or what the harness returned."""
+    """What the user or the model said, what the harness returned, or why the step failed."""
     arguments: Any = None
     result: Any = None
     status: Literal["ok", "error", "requested", "open"] = "ok"
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    sent: list[Message] = []
+    """What a model's request added to the conversation. Earlier steps hold the rest."""
+    offered_tools: list[str] | None = None
+    """None unless they differ from those of the request before."""
+    brief: Brief | None = None
+    """Of a tool call whose arguments or result were cut."""
+    omitted_calls: list[Brief] = []
+    """The tool calls among the steps that were left out after this one."""
 
 
 class Judgement(Record, frozen=True, kw_only=True):
@@ -107,6 +133,8 @@ class Trial(Evidence, frozen=True, kw_only=True):
     error_kind: ErrorKind | None = None
     error_code: str | None = None
     failed_check: FailedCheck | None = None
+    suspect_tool: str | None = None
+    """Of a failed trial: the tool that its check names, or whose differences go with failure."""
     message: str | None = None
     detail: str | None = None
     """The traceback, or the stack of a trial that hung or crashed."""

@@ -34,6 +34,13 @@ class Result:
     failed: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Said:
+    role: str
+    value: Any
+    """Text, a tool's result, or a request for a tool."""
+
+
 @dataclass(slots=True)
 class Content:
     """What some messages hold."""
@@ -45,6 +52,8 @@ class Content:
     """By `Request.key`, and only those that follow the last request with that key."""
     texts: dict[str, str] = field(default_factory=dict)
     """The last thing that each role said."""
+    said: list[Said] = field(default_factory=list)
+    """Everything, in order."""
     finish_reasons: list[str] = field(default_factory=list)
     unknown_types: list[str] = field(default_factory=list)
 
@@ -115,6 +124,7 @@ def _read_message(message: dict[str, Any], role: str, content: Content) -> None:
     texts = [text for part in parts if (text := _read_part(part, content))]
     if texts:
         content.texts[role] = "\n".join(texts)
+        content.said.append(Said(role, content.texts[role]))
     # LangChain repeats calls in up to three places.
     in_body = {request.key for request in content.requests[already:]}
     extra = as_dict(message.get("additional_kwargs"))
@@ -170,10 +180,12 @@ def _request(call: dict[str, Any]) -> ToolRequest:
 def _add_request(request: ToolRequest, content: Content) -> None:
     content.is_recorded = True
     content.requests.append(request)
+    content.said.append(Said("assistant", request))
     # Some servers use one id in every turn, and an old result does not answer a new request.
     content.results.pop(request.key or "", None)
 
 
 def _add_result(key: str | None, value: Any, failed: bool, content: Content) -> None:
+    content.said.append(Said("tool", value))
     if key:
         content.results.setdefault(key, []).append(Result(value, failed))

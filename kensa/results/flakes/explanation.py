@@ -1,132 +1,123 @@
-"""Says where passing and failing trials part. It states what was seen, and names no cause."""
+"""Says what sets a case's failing trials apart from its passing ones. It states what was seen.
+
+First comes the tool that a failed check names, then the one whose differences go with failure
+across the suite, then the first difference of a kind that passing trials do not have.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-from kensa.core.secrets import scrub, scrub_value
 from kensa.records.trial import Judgement, Trial
-from kensa.results.flakes.partings import Move, Parting, PassingPaths, Path
-from kensa.results.flakes.values import ABSENT, STATUS, Fields, Part
+from kensa.results.flakes.partings import Parting, PassingPaths, Path, paths_of
+from kensa.results.flakes.sentences import MAX_GROUPS, cut, effect_sentence, parting_sentence
+from kensa.results.flakes.suspects import Sides, Suspects
 from kensa.results.verdicts import counts_as_failed
 
-# An explanation is a few sentences; `kensa show` has the rest.
-_MAX_GROUPS = 3
-_MAX_FIELDS = 3
-_VALUE_WIDTH = 80
 
-
-def explain(trials: Sequence[Trial]) -> str | None:
+@dataclass
+class Explanation:
+    text: str | None = None
     """None unless some trials passed and some failed."""
-    passed = [trial for trial in trials if trial.status == "pass"]
-    failed = [trial for trial in trials if counts_as_failed(trial)]
-    if not passed or not failed:
-        return None
-    passing, failing = [*map(Path, passed)], [*map(Path, failed)]
-    groups = _by_first_parting(PassingPaths(passing, failing), failing)
-    alike = [path for path, _ in groups.pop(None, [])]
-    largest_first = sorted(groups.values(), key=len, reverse=True)
-    sentences = [_sentence(passing, group) for group in largest_first[:_MAX_GROUPS]]
-    if others := sum(map(len, largest_first[_MAX_GROUPS:])):
+    pair: tuple[int, int] | None = None
+    """A passing and a failing trial that show it."""
+    suspect_tools: dict[int, str] = field(default_factory=dict)
+    """By the index of each failed trial that has one."""
+
+
+def explain_suite(cases: Sequence[Sequence[Trial]]) -> list[Explanation]:
+    """One for the trials of each case."""
+    if not any(counts_as_failed(trial) for trials in cases for trial in trials):
+        return [Explanation() for _ in cases]
+    sides = [*map(_sides, cases)]
+    suspects = Suspects(sides)
+    return [_explain(each, suspects) for each in sides]
+
+
+def _sides(trials: Sequence[Trial]) -> Sides:
+    paths = paths_of(trials)
+    return Sides(
+        [path for path in paths if path.trial.status == "pass"],
+        [path for path in paths if counts_as_failed(path.trial)],
+    )
+
+
+def _explain(sides: Sides, suspects: Suspects) -> Explanation:
+    passing, failing = sides.passing, sides.failing
+    tools = {path: _named(path, suspects) or suspects.heaviest(path, passing) for path in failing}
+    explanation = Explanation()
+    if passing and failing:
+        partings = _partings(PassingPaths(passing, failing), tools, suspects)
+        tools |= {path: parting.move.tool for path, parting in partings.items()}
+        explanation = _tell(passing, tools, partings, suspects)
+    explanation.suspect_tools = {path.trial.index: tool for path, tool in tools.items() if tool}
+    return explanation
+
+
+def _named(path: Path, suspects: Suspects) -> str | None:
+    check = path.trial.failed_check
+    return suspects.first_of(check.tools) if check else None
+
+
+def _partings(
+    passing: PassingPaths, tools: dict[Path, str | None], suspects: Suspects
+) -> dict[Path, Parting]:
+    """Where each trial first parts from the passing ones: in its suspect tool, if it has one."""
+    found = {}
+    for path, tool in tools.items():
+        if tool is None:
+            every = passing.partings(path)
+            found[path] = [each for each in every if not suspects.is_restless(each.move.tool)]
+        elif not (suspects.has_weights and suspects.sets_apart(tool, path, passing.paths)):
+            found[path] = [each for each in passing.partings(path) if each.move.tool == tool]
+    # A parting that all of them share outranks an earlier one that only some have. Not so an
+    # answer, which differs after any parting.
+    first, *others = list(found.values()) or [[]]
+    shared = {each for each in first if each.kind != "answer"}.intersection(*others)
+    common = next((each for each in first if each in shared), None)
+    return {
+        path: next(each for each in partings if common in (None, each))
+        for path, partings in found.items()
+        if partings
+    }
+
+
+def _tell(
+    passing: list[Path],
+    tools: dict[Path, str | None],
+    partings: dict[Path, Parting],
+    suspects: Suspects,
+) -> Explanation:
+    groups: defaultdict[Parting | tuple[str, bool] | None, list[Path]] = defaultdict(list)
+    for path, tool in tools.items():
+        use = (tool, suspects.sets_apart(tool, path, passing)) if tool else None
+        groups[partings.get(path, use)].append(path)
+    alike = groups.pop(None, [])
+    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
+    told = []
+    for difference, paths in ranked[:MAX_GROUPS]:
+        match difference:
+            case (tool, True):
+                told.append(effect_sentence(suspects, tool, passing, paths))
+            case (tool, False):
+                told.append((f"{len(paths)} failed a check on `{cut(tool)}`.", passing[0], paths[0]))
+            case _:
+                group = [(path, partings[path]) for path in paths]
+                made_it = (path for path in passing if group[0][1].move in path.steps)
+                told.append((parting_sentence(passing, group), next(made_it, passing[0]), paths[0]))
+    sentences = [sentence for sentence, _, _ in told]
+    if others := sum(len(paths) for _, paths in ranked[MAX_GROUPS:]):
         sentences.append(f"{others} more failed, parting at other steps.")
     sentences += _without_parting(passing, alike)
-    if groups and len(passing) == 1:
+    if len(passing) == 1 and any(not path.trial.failed_check for _, of in ranked for path in of):
         sentences.append("With one passing trial, this difference may be chance.")
-    return " ".join(sentences)
-
-
-_Group = list[tuple[Path, Parting | None]]
-
-
-def _by_first_parting(passing: PassingPaths, failing: list[Path]) -> dict[Parting | None, _Group]:
-    found = [passing.partings(path) for path in failing]
-    # A parting that all failing trials share outranks an earlier one that only some have. Not so
-    # an answer, which differs after any parting.
-    shared = {each for each in found[0] if each.kind != "answer"}.intersection(*found[1:])
-    groups: defaultdict[Parting | None, _Group] = defaultdict(list)
-    common = next((each for each in found[0] if each in shared), None)
-    for path, partings in zip(failing, found, strict=True):
-        first = next((each for each in partings if common in (None, each)), None)
-        groups[first].append((path, first))
-    return groups
-
-
-def _sentence(passing: list[Path], group: _Group) -> str:
-    partings = [parting for _, parting in group if parting]
-    parting, passes, fails = partings[0], len(passing), len(group)
-    call = _call(parting.move)
-    match parting.kind:
-        case "extra":
-            return f"{passes} passed without {call}; {fails} failed with it."
-        case "missing" if parting.other:
-            return (
-                f"{passes} passed with {call}; {fails} failed with {_call(parting.other)} instead."
-            )
-        case "missing":
-            return f"{passes} passed with {call}; {fails} failed without it."
-        case "order":
-            usual = _call(parting.other or parting.move)
-            return f"{passes} passed with {usual} before {call}; {fails} failed with them reversed."
-        case part:
-            names = list(dict.fromkeys(name for each in partings for name in each.names))
-            return _contrast(passing, [path for path, _ in group], parting.move, part, names)
-
-
-def _contrast(
-    passing: list[Path], failing: list[Path], move: Move, part: Part, names: list[str]
-) -> str:
-    good, bad = (
-        [_chosen(path.fields(move, part), names) for path in paths if move in path.steps]
-        for paths in (passing, failing)
-    )
-
-    def clauses(verb: str, side: list[Fields], other: Fields) -> Iterator[str]:
-        shown = Counter(_value(move, part, fields, other) for fields in side).most_common()
-        if verb == "passed" or len(shown) > _MAX_GROUPS:
-            yield f"{len(side)} {verb} {shown[0][0]}" + (" and the like" if shown[1:] else "")
-        else:
-            yield from (f"{number} {verb} {value}" for value, number in shown)
-
-    return "; ".join([*clauses("passed", good, bad[0]), *clauses("failed", bad, good[0])]) + "."
-
-
-def _chosen(fields: Fields, names: list[str]) -> Fields:
-    """A few of the fields that differ, or what stands in their place. Masked before any cut."""
-    chosen = {name: fields[name] for name in names if name in fields}
-    masked: Fields = scrub_value(dict(list(chosen.items())[:_MAX_FIELDS]))
-    return masked or {names[0]: ABSENT}
-
-
-def _value(move: Move, part: Part, fields: Fields, other: Fields) -> str:
-    status = fields.get(STATUS)
-    shown = ", ".join(
-        f"{_cut(name)}={_cut(value, other.get(name, ''))}"
-        if name
-        else _cut(value, other.get(name, ""))
-        for name, value in fields.items()
-        if value and name != STATUS
-    )
-    lacking = (
-        f"no `{_cut(name)}`" if (name := next(iter(fields))) not in ("", STATUS) else "nothing"
-    )
-    if part == "arguments":
-        tool = _cut(move.tool or "")
-        call = f"`{tool}({shown})`" if shown else f"`{tool}` given {lacking}"
-        return f"with {call}" + (f" in call {move.nth}" if move.nth > 1 else "")
-    if part == "answer":
-        turn = f" in turn {move.nth}" if move.nth > 1 else ""
-        return (f"with the answer `{shown}`" if shown else f"with {lacking} in the answer") + turn
-    if status == "requested":
-        return f"with {_call(move)} requested but not seen to run"
-    if status:
-        return f"after {_call(move)} failed" + (f" with `{shown}`" if shown else "")
-    if STATUS in fields:
-        return f"after {_call(move)} succeeded"
-    return f"after {_call(move)} returned " + (f"`{shown}`" if shown else lacking)
+    good, bad = told[0][1:] if told else (passing[0], alike[0])
+    return Explanation(" ".join(sentences), (good.trial.index, bad.trial.index))
 
 
 def _without_parting(passing: list[Path], failing: list[Path]) -> Iterator[str]:
     errors = Counter(_ending(path) for path in failing if path.trial.status == "error")
-    for ending, number in errors.most_common(_MAX_GROUPS):
+    for ending, number in errors.most_common(MAX_GROUPS):
         yield f"{number} ended in {ending}; no earlier step stands out."
     passed_answers = {_answers(path) for path in passing}
     # A rejection that a passing trial also had is one that the test expects, or ignores.
@@ -171,7 +162,7 @@ def _nothing_separates(
 def _ending(path: Path) -> str:
     ending = "an agent error" if path.trial.error_kind == "agent" else f"a {path.trial.error_kind}"
     under_way = [step.name for step in path.trial.steps if step.status == "open" and step.name]
-    return f"{ending} during `{_cut(under_way[-1])}`" if under_way else ending
+    return f"{ending} during `{cut(under_way[-1])}`" if under_way else ending
 
 
 def _answers(path: Path) -> tuple[str | None, ...]:
@@ -184,27 +175,8 @@ def _rejections(path: Path, tolerated: set[str]) -> list[Judgement]:
 
 
 def _reason(rejection: Judgement) -> str:
-    return f' ("{_cut(rejection.reasoning, width=160)}").' if rejection.reasoning else "."
+    return f' ("{cut(rejection.reasoning, width=160)}").' if rejection.reasoning else "."
 
 
 def _trials(paths: list[Path]) -> str:
     return f"{len(paths)} failing trial{'s' if paths[1:] else ''}"
-
-
-def _call(move: Move) -> str:
-    name = f"`{_cut(move.tool or '')}`"
-    return name if move.nth == 1 else f"call {move.nth} of {name}"
-
-
-def _cut(text: str, other: str = "", width: int = _VALUE_WIDTH) -> str:
-    """The part of a long text in which it first differs from `other`."""
-    text = scrub(text)
-    if len(text) <= width:
-        return text
-    differs_at = next((at for at, each in enumerate(text) if each != other[at : at + 1]), 0)
-    start = 0 if differs_at < width * 2 // 3 else min(differs_at - width // 3, len(text) - width)
-    return (
-        ("…" if start else "")
-        + text[start : start + width]
-        + ("…" if text[start + width :] else "")
-    )

@@ -5,8 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kensa.records.trial import Step, Trial
+from msgspec.structs import replace
+
+from kensa.records.trial import Brief, Step, Trial
 from kensa.results.flakes.values import Fields, Norm, Part, fields_of
+from kensa.traces.briefs import brief_of, step_of, with_omitted_calls
+
+_PARTS = ("arguments", "result")
 
 
 class Move(NamedTuple):
@@ -31,20 +36,47 @@ class Parting:
 class Path:
     """A trial's tool calls and answers, in order."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: Trial, steps: Sequence[Step]) -> None:
         self.trial = trial
         self.steps: dict[Move, Step] = {}
         self.counts: Counter[str | None] = Counter()
-        for step in trial.steps:
+        for step in steps:
             if step.kind in ("tool", "output"):
                 tool = step.name if step.kind == "tool" else None
                 self.counts[tool] += 1
                 self.steps[Move(tool, self.counts[tool])] = step
-        self.is_whole = trial.tools is not None and not trial.omitted_steps
+        calls = len(self.steps) - self.counts[None]
+        self.is_whole = trial.tools is not None and calls >= len(trial.tools)
         """Only then does a call that is not here show that it was not made."""
 
     def fields(self, move: Move, part: Part) -> Fields:
         return fields_of(self.steps[move], part)
+
+
+def paths_of(trials: Sequence[Trial]) -> list[Path]:
+    """What any trial holds only in brief is read in brief in all, so that like meets like."""
+    told = [with_omitted_calls(trial.steps) for trial in trials]
+    cut = {
+        (step.name, part)
+        for steps in told
+        for step in steps
+        if step.brief
+        for part in _cut_parts(step, step.brief)
+    }
+
+    def alike(step: Step) -> Step:
+        parts = [part for part in _PARTS if step.kind == "tool" and (step.name, part) in cut]
+        brief = brief_of(step) if parts else None
+        return replace(step, **{part: getattr(brief, part) for part in parts}) if parts else step
+
+    return [Path(trial, [*map(alike, steps)]) for trial, steps in zip(trials, told, strict=True)]
+
+
+def _cut_parts(step: Step, brief: Brief) -> Iterator[str]:
+    shown = brief_of(replace(step, brief=None))
+    for part in _PARTS:
+        if step == step_of(brief) or getattr(shown, part) != getattr(brief, part):
+            yield part
 
 
 class PassingPaths:

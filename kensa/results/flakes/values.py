@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 def fields_of(step: Step, part: Part) -> Fields:
     if part == "arguments":
         return dict(_leaves(step.arguments))
-    fields = dict(_leaves(step.result if part == "result" else step.text))
+    fields = dict(_leaves(step.text if step.result is None else step.result))
     return fields if step.status == "ok" else {STATUS: step.status} | fields
 
 

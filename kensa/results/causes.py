@@ -1,0 +1,133 @@
+"""Groups failed trials by what failed, never by the wording of the failure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kensa.records.run import Case, Cause, Run
+from kensa.records.trial import Judgement, Trial
+from kensa.results.flakes.explanation import explain_suite
+from kensa.results.flakes.sentences import cut
+
+# An assertion that fails in this many cases says too little by itself.
+_WIDESPREAD_CASES = 5
+_MAX_TOOLS = 3
+# Python's own spelling of an exception: its class, then a colon or nothing.
+_EXCEPTION = re.compile(r"(?:[\w<>]+\.)*([A-Z]\w*)(?:: |$)", re.M)
+
+
+@dataclass(frozen=True)
+class _What:
+    title: str
+    exactly: tuple[str, ...] = ()
+    """Whatever the title cuts short."""
+    is_assertion: bool = False
+
+
+@dataclass(frozen=True)
+class Struck:
+    case: Case
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class CauseGroup:
+    """A cause with the trials themselves. The worst case comes first, and is the example."""
+
+    title: str
+    struck: list[Struck]
+
+    @property
+    def trials(self) -> int:
+        return sum(len(each.trials) for each in self.struck)
+
+    @property
+    def example(self) -> tuple[Case, Trial]:
+        return self.struck[0].case, self.struck[0].trials[0]
+
+
+def diagnosed(run: Run) -> Run:
+    """With its explanations, suspect tools and causes, all worked out from its trials alone."""
+    cases = []
+    explanations = explain_suite([case.trials for case in run.cases])
+    for case, found in zip(run.cases, explanations, strict=True):
+        trials = [replace(t, suspect_tool=found.suspect_tools.get(t.index)) for t in case.trials]
+        told = {"explanation": found.text, "explained_trials": found.pair}
+        cases.append(replace(case, trials=trials, **told))
+    causes = [
+        Cause(title=group.title, cases=[e.case.id for e in group.struck], trials=group.trials)
+        for group in causes_of(cases)
+    ]
+    return replace(run, cases=cases, causes=causes)
+
+
+def causes_of(cases: Sequence[Case]) -> list[CauseGroup]:
+    """Largest first."""
+    failures = [
+        (place, trial, _what_failed(case, trial, tolerated))
+        for place, case in enumerate(cases)
+        for tolerated in [_tolerated(case)]
+        for trial in case.trials
+        if trial.status in ("fail", "error")
+    ]
+    divided = _widespread(failures)
+    groups: defaultdict[_What, dict[int, list[Trial]]] = defaultdict(dict)
+    for place, trial, what in failures:
+        key = _by_suspect(what, trial.suspect_tool) if what in divided else what
+        groups[key].setdefault(place, []).append(trial)
+    found = []
+    for what, trials in groups.items():
+        struck = [Struck(cases[place], each) for place, each in trials.items()]
+        struck.sort(key=lambda each: (not each.case.fails_run, -len(each.trials)))
+        found.append(CauseGroup(what.title, struck))
+    return sorted(found, key=lambda group: (-group.trials, -len(group.struck)))
+
+
+def _widespread(failures: Sequence[tuple[int, Trial, _What]]) -> set[_What]:
+    """The assertions that fail all over the suite, and that a suspect tool can divide."""
+    places = defaultdict(set)
+    for place, _, what in failures:
+        places[what].add(place)
+    enough = min(_WIDESPREAD_CASES, max(2, len({place for place, _, _ in failures})))
+    suspected = {what for _, trial, what in failures if what.is_assertion and trial.suspect_tool}
+    return {what for what in suspected if len(places[what]) >= enough}
+
+
+def _by_suspect(what: _What, tool: str | None) -> _What:
+    suspect = f"suspect `{cut(tool)}`" if tool else "no suspect tool"
+    return _What(f"{what.title}: {suspect}", (*what.exactly, tool or ""))
+
+
+def _what_failed(case: Case, trial: Trial, tolerated: set[str]) -> _What:
+    if trial.status == "error":
+        title = f"{trial.error_kind} error"
+        if trial.error_kind == "collection":
+            return _What(f"{title} in {case.file}")
+        raised = _EXCEPTION.match(trial.message or "") if trial.detail else None
+        which = trial.error_code or (raised and raised[1])
+        return _What(f"{title}: {which}" if which else title)
+    if check := trial.failed_check:
+        tools = sorted(check.tools)
+        named = ", ".join(f"`{cut(tool)}`" for tool in tools[:_MAX_TOOLS])
+        named += f" and {len(tools) - _MAX_TOOLS} more" if tools[_MAX_TOOLS:] else ""
+        return _What(f"`{check.check}` failed" + (named and f" on {named}"), tuple(tools))
+    if rejection := _rejection(trial, tolerated):
+        criteria = " ".join(rejection.criteria.split())
+        return _What(f'judge rejected "{cut(criteria)}"', (criteria,))
+    place = f"at {case.file}:{trial.line}" if trial.line else f"in {case.test}"
+    return _What(f"assertion {place}", is_assertion=True)
+
+
+def _tolerated(case: Case) -> set[str]:
+    """A rejection that a passing trial also had is one that the test expects, or ignores."""
+    passed = (trial for trial in case.trials if trial.status == "pass")
+    return {each.criteria for trial in passed for each in trial.judgements if not each.passed}
+
+
+def _rejection(trial: Trial, tolerated: set[str]) -> Judgement | None:
+    rejected = [e for e in trial.judgements if not e.passed and e.criteria not in tolerated]
+    quoted = (each for each in rejected if each.criteria in (trial.message or ""))
+    return next(quoted, rejected[-1] if rejected else None)

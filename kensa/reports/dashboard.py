@@ -14,7 +14,7 @@ from kensa.core.text import count, dollars
 from kensa.records.events import AttemptLost, RunEvent, TrialFinished, TrialStarted
 from kensa.records.plan import CaseKey, case_key
 from kensa.records.trial import Status, TrialId
-from kensa.reports.failures import failure_key, gist
+from kensa.reports.failures import gist
 from kensa.reports.terminal import MARK_STYLES, RUNNING, STYLES, coloured_marks, spelled_for
 from kensa.reports.wording import (
     MARKS,
@@ -26,6 +26,7 @@ from kensa.reports.wording import (
     marks,
     outcome,
 )
+from kensa.results.causes import What, what_failed
 from kensa.results.state import RunState
 
 _FRAMES_PER_SECOND = 6
@@ -74,7 +75,7 @@ class Dashboard:
         self._statuses: dict[CaseKey, Counter[Status]] = {}
         self._cells = dict.fromkeys(state.cases, NOT_RUN)
         self._totals: Counter[Status] = Counter()
-        self._failures: dict[tuple[object, ...], tuple[int, TrialFinished]] = {}
+        self._failures: dict[What, tuple[int, TrialFinished]] = {}
         self._unpriced = False
         # Broken files, and the trials of a resumed run, were finished before the first frame.
         for case, trials in state.cases_with_trials():
@@ -89,7 +90,7 @@ class Dashboard:
             self._changed.add(case_key(event.id))
             self._unpriced |= bool(event.trial.unpriced)
         if isinstance(event, TrialFinished) and event.trial.status in ("fail", "error"):
-            key = failure_key(self._state.cases[case_key(event.id)], event.trial)
+            key = what_failed(self._state.cases[case_key(event.id)], event.trial)
             times, _ = self._failures.pop(key, (0, event))
             self._failures[key] = (times + 1, event)
 

@@ -1,36 +1,43 @@
-"""Groups failed trials, so that each distinct failure is shown once."""
+"""The words in which every format describes a failed trial, and a cause. All is safe to print."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from kensa.records.plan import CaseKey, PlannedCase
-from kensa.records.run import Case
+from kensa.core.text import count
+from kensa.records.plan import CaseKey
+from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports.wording import block, line, listed, outcome, shorten
+from kensa.results.causes import CauseGroup
 
-# Addresses, ids and measurements differ in every trial of what is one failure.
+# Addresses, ids and measurements differ in every trial of what is one message.
 _VARYING = re.compile(
     r"0x[0-9a-f]+|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,}\b|\b\d+\.\d{4,}"
 )
 _TOLD_APART_BY_STACK = ("timeout", "crash")
-_MESSAGE_LINES = 16
-_DETAIL_LINES = 14
-_OUTPUT_LINES = 8
+MESSAGE_LINES = 16
 _LINE_WIDTH = 400
+_LABEL_WIDTH = 60
 
 
-@dataclass
-class FailureGroup:
-    """One way of failing. `trial` is the first that failed so, and `case` is its case."""
+@dataclass(frozen=True)
+class Failure:
+    """A failed trial, and those of its case that say the same."""
 
-    case: PlannedCase
+    case: Case
     trial: Trial
-    indices: dict[CaseKey, list[int]] = field(default_factory=dict)
+    indices: list[int]
 
     @property
     def kind(self) -> str:
         return outcome(self.trial)
+
+    @property
+    def trials(self) -> str:
+        numbers = listed([str(index) for index in self.indices], 6)
+        return f"trial{'s' if self.indices[1:] else ''} {numbers}"
 
     @property
     def line_number(self) -> int | None:
@@ -40,55 +47,70 @@ class FailureGroup:
     def location(self) -> str:
         return line(f"{self.case.file}:{self.line_number}" if self.line_number else self.case.file)
 
-    @property
-    def message(self) -> list[str]:
+    def message(self, most: int = MESSAGE_LINES) -> list[str]:
         lines = _lines(self.trial.message or "No message was recorded.")
-        if len(lines) <= _MESSAGE_LINES:
+        if len(lines) <= most:
             return lines
-        return [*lines[: _MESSAGE_LINES - 1], f"… {len(lines) - _MESSAGE_LINES + 1:,} more lines"]
+        if most < 4:
+            return [*lines[: most - 1], f"{lines[most - 1]} …"]
+        return [*lines[: most - 1], f"… {len(lines) - most + 1:,} more lines"]
 
-    @property
-    def evidence(self) -> list[tuple[str, list[str]]]:
+    def evidence(self, most: int = MESSAGE_LINES) -> list[tuple[str, list[str]]]:
         """For an error, its stack and the end of what it printed, each under a title."""
-        if self.trial.status != "error":
+        if self.trial.status != "error" or most < 4:
             return []
         detail, output = _lines(self.trial.detail or ""), _lines(self.trial.output or "")
         title = detail.pop(0).rstrip(":") if detail[1:] and detail[0].endswith("):") else "Stack"
-        if len(detail) > _DETAIL_LINES:
+        half = most // 2
+        if len(detail) > most + 1:
             # The user's own frames are at the top, and the place of the error at the bottom.
-            half = _DETAIL_LINES // 2
             detail = [*detail[:half], f"… {len(detail) - 2 * half:,} more lines", *detail[-half:]]
-        parts = [(title, detail), ("Last output", output[-_OUTPUT_LINES:])]
+        parts = [(title, detail), ("Last output", output[-half:])]
         return [(title, lines) for title, lines in parts if lines]
 
-    def body(self) -> list[str]:
-        lines = self.message
-        for title, part in self.evidence:
+    def body(self, most: int = MESSAGE_LINES) -> list[str]:
+        lines = self.message(most)
+        for title, part in self.evidence(most):
             lines += [f"{title}:", *(f"  {text}" for text in part)]
         return lines
 
-    def who(self, labels: Mapping[CaseKey, str]) -> str:
-        return listed([f"{labels[key]} ({_trials(of)})" for key, of in self.indices.items()], 4)
+    def command(self, run: Run) -> str:
+        """That shows this trial step by step."""
+        words = ["kensa", "show", run.run_id, "-k", self.case.id, "--trial", str(self.trial.index)]
+        return shlex.join(map(line, words))
 
 
-def failure_key(case: PlannedCase, trial: Trial) -> tuple[object, ...]:
-    message = _VARYING.sub("#", trial.message or "")
-    # An error that strikes every test alike, such as a missing key, is one failure.
-    place = (case.file, trial.line) if trial.status == "fail" else None
-    stack = (
-        _VARYING.sub("#", trial.detail or "") if trial.error_kind in _TOLD_APART_BY_STACK else None
-    )
-    return (outcome(trial), place, message, stack)
+def failures_in(case: Case) -> list[Failure]:
+    """Each different message once."""
+    found: dict[tuple[object, ...], Failure] = {}
+    for trial in case.trials:
+        if trial.status in ("fail", "error"):
+            stack = trial.detail if trial.error_kind in _TOLD_APART_BY_STACK else ""
+            key = (outcome(trial), trial.line, _VARYING.sub("#", f"{trial.message}{stack}"))
+            found.setdefault(key, Failure(case, trial, [])).indices.append(trial.index)
+    return list(found.values())
 
 
-def distinct_failures(cases: Iterable[Case]) -> list[FailureGroup]:
-    failures: dict[tuple[object, ...], FailureGroup] = {}
-    for case in cases:
-        for trial in case.trials:
-            if trial.status in ("fail", "error"):
-                failure = failures.setdefault(failure_key(case, trial), FailureGroup(case, trial))
-                failure.indices.setdefault(case.key, []).append(trial.index)
-    return list(failures.values())
+def example_of(cause: CauseGroup) -> Failure:
+    case, trial = cause.example
+    return Failure(case, trial, [trial.index])
+
+
+def cause_extent(cause: CauseGroup) -> str:
+    return f"{count(cause.trials, 'trial')} in {count(len(cause.struck), 'case')}"
+
+
+def cause_line(cause: CauseGroup) -> str:
+    return f"{line(cause.title)} ({cause_extent(cause)})"
+
+
+def struck_cases(cause: CauseGroup, labels: Mapping[CaseKey, str], most: int) -> str:
+    """Each with the number of its trials that failed so."""
+    names = [
+        f"{shorten(labels[each.case.key], _LABEL_WIDTH)} ({len(each.trials)})"
+        for each in cause.struck
+    ]
+    return listed(names, most)
 
 
 def gist(trial: Trial) -> str:
@@ -99,7 +121,3 @@ def gist(trial: Trial) -> str:
 def _lines(text: str) -> list[str]:
     shown = block(text).expandtabs(4)
     return [shorten(each, _LINE_WIDTH) for each in shown.split("\n")] if shown else []
-
-
-def _trials(indices: list[int]) -> str:
-    return f"trial{'s' if indices[1:] else ''} {listed([str(index) for index in indices], 6)}"

@@ -1,4 +1,4 @@
-"""On GitHub Actions: the step summary, and an annotation for each distinct failure."""
+"""On GitHub Actions: the step summary, and an annotation for each cause of failure."""
 
 import os
 from collections.abc import Iterator
@@ -9,8 +9,9 @@ from kensa.core.errors import ExitCode, StorageError
 from kensa.core.files import writing
 from kensa.records.run import Run
 from kensa.reports import overview, wording
-from kensa.reports.failures import distinct_failures
+from kensa.reports.failures import cause_line, example_of, struck_cases
 from kensa.reports.markdown import render_markdown
+from kensa.results.causes import causes_of
 
 # GitHub shows ten annotations of each level, and drops the whole of a summary over 1 MiB.
 _MAX_ANNOTATIONS = 10
@@ -47,15 +48,16 @@ def _append_summary(run: Run) -> None:
 def _failures(run: Run, level: str) -> Iterator[str]:
     """A failure is an error if its case fails the run, and otherwise a warning."""
     labels = wording.case_labels(run)
-    cases = {case.key: case for case in run.cases if case.fails_run == (level == "error")}
-    for failure in distinct_failures(cases.values())[:_MAX_ANNOTATIONS]:
-        lines = failure.body()
-        if explanation := cases[failure.case.key].explanation:
+    cases = [case for case in run.cases if case.fails_run == (level == "error")]
+    for cause in causes_of(cases)[:_MAX_ANNOTATIONS]:
+        failure = example_of(cause)
+        lines = [struck_cases(cause, labels, 6), *failure.body()]
+        if explanation := failure.case.explanation:
             lines.append(wording.line(explanation))
         yield _command(
             level,
-            "\n".join(lines),
-            title=wording.shorten(f"{failure.kind}: {failure.who(labels)}", 200),
+            "\n".join([*lines, failure.command(run)]),
+            title=wording.shorten(cause_line(cause), 200),
             file=wording.line(_from_workspace(failure.case.file)),
             line=str(failure.line_number or ""),
         )

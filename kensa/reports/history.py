@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from kensa.core.text import count, dollars
+from kensa.core.text import dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
-from kensa.reports.failures import distinct_failures
+from kensa.reports.failures import MESSAGE_LINES, failures_in
 from kensa.reports.terminal import STYLES, emit, indented, named_rows, outcome_style
 from kensa.reports.trials import StepLine, entries, trial_facts, trial_notes
 from kensa.results.store import Overview
@@ -71,8 +72,11 @@ def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, 
         )
     if case.trials:
         emit(console, "", indented(table))
-    summary.print_flakes(console, [case], labels)
-    summary.print_failures(console, distinct_failures([case]), labels)
+    emit(console, *summary.flake_parts([case], labels))
+    for failure in failures_in(case):
+        title = Text.assemble(_status(failure.trial), (f" {failure.trials}", "bold"))
+        title.append(f"  {failure.location}", "dim")
+        emit(console, "", title, *summary.failure_parts(failure, MESSAGE_LINES, indent=2))
 
 
 def print_trial(console: Console, label: str, trial: Trial) -> None:
@@ -92,14 +96,12 @@ def print_trial(console: Console, label: str, trial: Trial) -> None:
 
 def print_compared(console: Console, run: Run) -> None:
     """The comparison, and the cases that fail the run when it is judged against the baseline."""
-    summary.print_comparison(console, run, whole=True)
-    if failing := [case for case in run.cases if case.fails_run]:
-        labels = wording.case_labels(run)
-        title = Text(f"{count(len(failing), 'case')} failing the run", "bold")
-        emit(console, "", title, *summary.case_rows(console, run, failing, labels))
-        summary.print_flakes(console, failing, labels)
-    summary.print_notices(console, run)
-    summary.print_outcome(console, run)
+    told = summary.Summary(console, run)
+    emit(console, *told.outcome(), *told.comparison(summary.WHOLE))
+    if failing := [case for case in wording.by_concern(run.cases) if case.fails_run]:
+        failed = summary.Summary(console, replace(run, cases=failing))
+        emit(console, *failed.causes(summary.WHOLE), *failed.cases(summary.WHOLE))
+    emit(console, *told.notices(summary.WHOLE))
 
 
 def _table(*columns: str) -> Table:

@@ -1,16 +1,19 @@
 """JUnit XML: one test case per eval case, red exactly when the case fails the run."""
 
 from collections import Counter
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kensa.core.errors import ExitCode
 from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
 from kensa.reports.changes import conclusion
-from kensa.reports.failures import distinct_failures, gist
+from kensa.reports.failures import cause_line, example_of, failures_in, gist
+from kensa.results.causes import causes_of
 
 # GitLab refuses a file over 30 MB, and escaping can make text five times as long.
 _TEXT_BUDGET = 5_000_000
+_MAX_CAUSES = 100
 
 
 def render_junit(run: Run) -> bytes:
@@ -52,10 +55,9 @@ def _describe(element: Element, case: Case, run: Run, room: int) -> None:
     lines = [message]
     if case.explanation:
         lines.append(wording.line(case.explanation))
-    failures = distinct_failures([case])
+    failures = failures_in(case)
     for failure in failures:
-        title = f"{failure.kind} {failure.who({case.key: wording.line(case.id)})}"
-        lines += ["", title, failure.location, *failure.body()]
+        lines += ["", f"{failure.kind}, {failure.trials}", failure.location, *failure.body()]
     text = wording.shorten("\n".join(lines), room)
     if case.fails_run:
         cause = wording.shorten(gist(failures[0].trial), 200)
@@ -90,9 +92,16 @@ def _properties(run: Run) -> list[tuple[str, str]]:
 
 def _overview(run: Run) -> list[str]:
     return [
-        f"{overview.headline(run.exit_code)}: {overview.verdict_counts(run.summary)}",
+        str(overview.outcome(run)),
         overview.extent(run),
         *overview.reasons(run),
         *([conclusion(run.comparison)] if run.comparison else []),
+        *_causes(run),
         *(f"{name}: {value}" for name, value in overview.figures(run)),
     ]
+
+
+def _causes(run: Run) -> Iterator[str]:
+    for cause in causes_of(run.cases)[:_MAX_CAUSES]:
+        failure = example_of(cause)
+        yield from (cause_line(cause), f"  {gist(failure.trial)}", f"  {failure.command(run)}")

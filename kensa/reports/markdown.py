@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kensa.core.text import count, dollars
 from kensa.records.run import Case, Run
-from kensa.reports import overview, wording
+from kensa.reports import failures, overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
-from kensa.reports.failures import distinct_failures
+from kensa.results.causes import CauseGroup, causes_of
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_BYTES = 60_000
 _FOLD_ABOVE = 20
+_WORST_CASES = 10
 _LABEL_WIDTH = 100
 _CASE_COLUMNS = ("Verdict", "Case", "Trials", "Passed", "95% interval", "Cost", "Time", "")
 # Whatever could be markup, a link, a mention or an emoji, in text that may be the user's.
@@ -22,25 +23,24 @@ _WORD = re.compile(r"(\(?`[^`]+`[.,;:)]*(?!\S))|\S+")
 
 def render_markdown(run: Run) -> bytes:
     """With fewer and fewer rows, until it fits."""
-    most = 200
-    while len(page := _page(run, most).encode()) > _MAX_BYTES and most:
+    most, causes = 200, causes_of(run.cases)
+    while len(page := _page(run, causes, most).encode()) > _MAX_BYTES and most:
         most //= 2
     return page
 
 
-def _page(run: Run, most: int) -> str:
-    outcome = f"{overview.headline(run.exit_code)}: {overview.verdict_counts(run.summary)}"
+def _page(run: Run, causes: list[CauseGroup], most: int) -> str:
     notices = [f"> **Warning:** {_prose(notice)}" for notice in overview.notices(run)]
     blocks = [
-        f"## Kensa · {outcome}",
-        f"Run {_code(wording.line(run.run_id))}: {overview.extent(run)}",
+        f"## Kensa · {overview.outcome(run)}",
         *(f"**{_prose(reason)}**" for reason in overview.reasons(run)),
-        *_first(notices, max(most, 3), "warning"),
-        _figures(overview.figures(run)),
+        f"Run {_code(wording.line(run.run_id))}: {overview.extent(run)}",
         *_comparison(run, most),
+        *_causes(run, causes, most // 10),
+        *_first(notices, max(most, 3), "warning"),
+        *(["### Statistics", figures] if (figures := _figures(overview.figures(run))) else []),
         *_cases(run, most),
         *_explanations(run, most),
-        *_failures(run, most // 4),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -70,16 +70,13 @@ def _cases(run: Run, most: int) -> Iterator[str]:
         )
 
     cases = wording.by_concern(run.cases)
-    folded = [case for case in cases if case.verdict == "pass" and len(cases) > _FOLD_ABOVE]
+    shown = len(cases) if len(cases) <= _FOLD_ABOVE else _WORST_CASES
     if cases:
         yield "### Cases"
-    yield from _table(
-        _CASE_COLUMNS, [row(case) for case in cases[: len(cases) - len(folded)]], most
-    )
-    if folded:
-        yield f"<details><summary>{count(len(folded), 'case')} passed</summary>"
-        yield from _table(_CASE_COLUMNS, [row(case) for case in folded], most // 2)
-        yield "</details>"
+    yield from _table(_CASE_COLUMNS, [*map(row, cases[:shown])], most)
+    if rest := cases[shown:]:
+        table = _table(_CASE_COLUMNS, [*map(row, rest)], most)
+        yield from _folded(count(len(rest), "more case"), table)
 
 
 def _explanations(run: Run, most: int) -> Iterator[str]:
@@ -89,24 +86,33 @@ def _explanations(run: Run, most: int) -> Iterator[str]:
         for case in wording.by_concern(run.cases)
         if case.explanation
     ]
-    if items:
-        yield "### Why trials vary"
-        yield "\n".join(items[:most])
-        yield from _left_out(len(items) - most, "explanation")
+    blocks = ["\n".join(items[:most]), *_left_out(len(items) - most, "explanation")]
+    if len(items) > _WORST_CASES:
+        yield from _folded(f"Why {count(len(items), 'case')} vary", blocks)
+    elif items:
+        yield from ("### Why trials vary", *blocks)
 
 
-def _failures(run: Run, most: int) -> Iterator[str]:
+def _causes(run: Run, causes: list[CauseGroup], most: int) -> Iterator[str]:
     labels = wording.case_labels(run)
-    failures = distinct_failures(wording.by_concern(run.cases))
-    if failures:
-        yield "### Failures"
-    for failure in failures[:most]:
+    if causes:
+        yield "### Causes"
+    for cause in causes[:most]:
+        failure = failures.example_of(cause)
+        yield f"#### {_prose(failures.cause_line(cause))}"
+        if cause.struck[1:]:
+            yield _prose(failures.struck_cases(cause, labels, 6))
         place = f" at {_code(failure.location)}" if failure.location else ""
-        yield f"**{failure.kind}** {_code(wording.shorten(failure.who(labels), 400))}{place}"
-        body = "\n".join(failure.body())
+        example = f"Example: {_label(labels[failure.case.key])}, {failure.trials}{place}."
+        yield f"{example} {_prose(wording.line(failure.case.explanation or ''))}".rstrip()
+        body = "\n".join([*failure.body(), "", f"$ {failure.command(run)}"])
         fence = _backticks(body, 3)
         yield f"{fence}text\n{body}\n{fence}"
-    yield from _left_out(len(failures) - most, "failure")
+    yield from _left_out(len(causes) - most, "cause")
+
+
+def _folded(title: str, blocks: Iterable[str]) -> list[str]:
+    return [f"<details><summary>{title}</summary>", *blocks, "</details>"]
 
 
 def _figures(rows: Iterable[tuple[str, str]]) -> str:

@@ -1,11 +1,12 @@
 """The words in which every format describes a whole run. What leaves here is safe to print."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from kensa.core.errors import ExitCode
 from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
-from kensa.records.run import Run, Summary
+from kensa.records.run import Run, Summary, Verdict
 from kensa.reports.wording import (
     VERDICT_ORDER,
     case_labels,
@@ -26,8 +27,28 @@ _HEADLINES: dict[int, str] = {
     ExitCode.SIGINT: "Interrupted",
     ExitCode.SIGTERM: "Interrupted",
 }
+_TONES: dict[int, Verdict] = {ExitCode.PASSED: "pass", ExitCode.FAILED: "fail"}
 _MAX_TRIAL_WARNINGS = 20
 _MAX_TAGS = 12
+
+
+class Outcome(NamedTuple):
+    word: str
+    detail: str
+    tone: Verdict
+    """The verdict whose colour it takes."""
+
+    def __str__(self) -> str:
+        return f"{self.word}: {self.detail}"
+
+
+def outcome(run: Run) -> Outcome:
+    """What heads every report, such as "Failed: 2 of 5 cases fail the run (3 pass, 2 flaky)"."""
+    detail = verdict_counts(run.summary)
+    if failing := sum(case.fails_run for case in run.cases):
+        verb = "fails" if failing == 1 else "fail"
+        detail = f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run ({detail})"
+    return Outcome(headline(run.exit_code), detail, _TONES.get(run.exit_code, "flaky"))
 
 
 def headline(exit_code: int) -> str:
@@ -96,7 +117,8 @@ def notices(run: Run) -> list[str]:
                 if warning not in run.warnings:
                     warned[warning][case.key] = None
     labels = case_labels(run) if warned else {}
-    for warning, keys in list(warned.items())[:_MAX_TRIAL_WARNINGS]:
+    commonest = sorted(warned.items(), key=lambda entry: -len(entry[1]))
+    for warning, keys in commonest[:_MAX_TRIAL_WARNINGS]:
         names = listed([shorten(labels[key], 60) for key in keys], 3)
         found.append(f"{shorten(line(warning), 1000)} ({names})")
     if len(warned) > _MAX_TRIAL_WARNINGS:

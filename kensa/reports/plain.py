@@ -3,9 +3,12 @@
 import re
 
 from kensa.records.run import Run
-from kensa.reports.overview import extent, figures, notices, reasons, verdict_counts
-from kensa.reports.wording import case_labels, line, marks, passes, standing
+from kensa.reports.failures import cause_line
+from kensa.reports.overview import extent, figures, notices, outcome, reasons
+from kensa.reports.wording import by_concern, case_labels, line, marks, passes, standing
+from kensa.results.causes import causes_of
 
+_MAX_CAUSES = 10
 # A CI runner obeys a line that starts with `::` after any spaces, and `##[` anywhere in one.
 _CI_COMMAND = re.compile(r"^([^\S\n]*(?:\x1b\[[\d;]*m[^\S\n]*)*:)(?=:)|(##)(?=(?:vso)?\[)", re.M)
 
@@ -16,10 +19,13 @@ def defused(text: str) -> str:
 
 
 def verdict_lines(run: Run) -> list[str]:
+    """pytest has shown an example of each cause, and its own last line passes or fails the run."""
     labels = case_labels(run)
     width = min(40, max(map(len, labels.values()), default=0))
-    lines = []
-    for case in run.cases:
+    lines = [f"{outcome(run).detail}; {extent(run)}", *reasons(run)]
+    causes = causes_of(run.cases)
+    lines += [f"Cause: {cause_line(cause)}" for cause in causes[:_MAX_CAUSES]]
+    for case in by_concern(run.cases):
         trials = f"{passes(case)} {marks(case.trials, case.configured_trials)}"
         row = f"{case.verdict:<8}{labels[case.key]:<{width}}  {trials}  {standing(case, run)}"
         lines.append(row.rstrip())
@@ -27,5 +33,4 @@ def verdict_lines(run: Run) -> list[str]:
             lines.append(f"{'':<8}{line(case.explanation)}")
     lines += [f"{name}: {value}" for name, value in figures(run)]
     lines += [f"Warning: {notice}" for notice in notices(run)]
-    lines += [*reasons(run), f"{verdict_counts(run.summary)} ({extent(run)})"]
     return [defused(each) for each in lines]

@@ -1,53 +1,225 @@
-"""What the terminal shows when a run is over: cases, failures, figures and the outcome."""
+"""What the terminal shows when a run is over: outcome, regressions, causes, cases and figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
-from kensa.reports import overview, wording
+from kensa.reports import failures, overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
-from kensa.reports.failures import FailureGroup, distinct_failures
 from kensa.reports.terminal import (
     STYLES,
+    Part,
+    Unwrapped,
     coloured_marks,
     emit,
-    emit_line,
+    fitting,
     indented,
     named_rows,
-    outcome_style,
 )
+from kensa.results.causes import CauseGroup, causes_of
 
-# The summary stays short however large the suite is; `kensa show` lists everything.
-_FOLD_ABOVE = 20
-_MAX_ROWS = 40
-_MAX_FAILURES = 10
+MAX_LINES = 60
+# Past this many lines, the outcome has scrolled away, and is said again at the end.
+_SCREEN_LINES = 22
 _CHANGE_STYLES = {"regressed": "bold red", "improved": "green", "new": "cyan"}
 
 
+class Room(NamedTuple):
+    """The most of each thing that a summary shows. `kensa show` has the rest."""
+
+    causes: int
+    lines: int
+    """Of each cause's example."""
+    titles: int
+    """Of further causes, a line each."""
+    cases: int
+    explanations: int
+    changes: int
+    notices: int
+    notice_lines: int
+
+
+WHOLE = Room(10**9, failures.MESSAGE_LINES, *[10**9] * 6)
+# A summary takes the first of these that fits.
+_ROOMS = (
+    Room(10, 16, 10, 20, 20, 20, 21, 20),
+    Room(10, 8, 10, 20, 4, 10, 21, 20),
+    Room(10, 6, 10, 10, 2, 8, 10, 8),
+    Room(8, 4, 8, 8, 0, 6, 8, 6),
+    Room(8, 2, 8, 6, 0, 5, 8, 6),
+    Room(6, 2, 6, 5, 0, 5, 6, 4),
+    Room(5, 1, 5, 5, 0, 5, 5, 4),
+    Room(4, 1, 5, 5, 0, 4, 5, 3),
+    Room(3, 1, 4, 3, 0, 3, 4, 3),
+    Room(2, 1, 3, 3, 0, 3, 3, 2),
+    Room(1, 1, 2, 0, 0, 1, 2, 2),
+)
+
+
 def print_summary(console: Console, run: Run, *, whole: bool = False) -> None:
-    """`whole` folds nothing away."""
-    labels = wording.case_labels(run)
-    cases, folded = (run.cases, []) if whole else _fold(run.cases)
-    if cases or folded:
-        emit(console, "", *case_rows(console, run, cases, labels), *folded)
-    print_flakes(console, cases, labels)
-    failures = distinct_failures(wording.by_concern(run.cases))
-    shown = failures if whole else failures[:_MAX_FAILURES]
-    print_failures(console, shown, labels)
-    if hidden := len(failures) - len(shown):
-        emit(console, "", Text(f"… and {count(hidden, 'more failure')}: see `kensa show`.", "dim"))
-    if figures := overview.figures(run):
-        emit(console, "", named_rows(figures))
-    print_comparison(console, run, whole=whole)
-    print_notices(console, run)
-    for hint in run.hints:
-        _print_note(console, "Hint", wording.line(hint))
-    print_outcome(console, run)
+    """In at most MAX_LINES, unless `whole`."""
+    summary = Summary(console, run)
+    if whole:
+        parts = [*summary.parts(WHOLE)]
+    else:
+        parts = fitting(console, map(summary.parts, _ROOMS), MAX_LINES - 2)
+    if emit(console, *parts) > _SCREEN_LINES:
+        emit(console, "", summary.headline())
+
+
+class Summary:
+    """The sections of a run's summary. Each starts with an empty line."""
+
+    def __init__(self, console: Console, run: Run) -> None:
+        self._console = console
+        self._run = run
+
+    @cached_property
+    def labels(self) -> dict[CaseKey, str]:
+        return wording.case_labels(self._run)
+
+    @cached_property
+    def _causes(self) -> list[CauseGroup]:
+        return causes_of(self._run.cases)
+
+    @cached_property
+    def _cases(self) -> list[Case]:
+        return wording.by_concern(self._run.cases)
+
+    @cached_property
+    def _figures(self) -> list[tuple[str, str]]:
+        return overview.figures(self._run)
+
+    @cached_property
+    def _notices(self) -> list[str]:
+        return overview.notices(self._run)
+
+    def parts(self, room: Room) -> Iterator[Part]:
+        yield from self.outcome()
+        yield from self.comparison(room)
+        yield from self.causes(room)
+        yield from self.cases(room)
+        if self._figures:
+            yield from ("", named_rows(self._figures))
+        yield from self.notices(room)
+
+    def headline(self) -> Text:
+        outcome = overview.outcome(self._run)
+        word = (f"{outcome.word}: ", STYLES[outcome.tone])
+        return Text.assemble(word, outcome.detail, style="bold")
+
+    def outcome(self) -> Iterator[Part]:
+        yield ""
+        yield self.headline()
+        yield from map(Unwrapped, overview.reasons(self._run))
+        yield Text(f"Run {wording.line(self._run.run_id)}: {overview.extent(self._run)}", "dim")
+
+    def comparison(self, room: Room) -> Iterator[Part]:
+        if not (comparison := self._run.comparison):
+            return
+        title = Text(conclusion(comparison), "bold red" if comparison.regressed else "bold")
+        yield from ("", title, indented(named_rows(change_figures(comparison))))
+        rows = change_rows(self._run)
+        table = Table.grid(padding=(0, 2))
+        for row in rows[: room.changes]:
+            change = Text(row.change, _CHANGE_STYLES.get(row.change, "dim"))
+            # A column that is empty in every row would squeeze the one before it.
+            remark = [Text(row.remark, "dim")] if row.remark else []
+            table.add_row(change, Text(row.label), Text(row.passes), *remark)
+        for column in table.columns:
+            column.overflow = "fold"
+        if rows:
+            yield from ("", indented(table))
+        if hidden := len(rows[room.changes :]):
+            yield Text(f"  … and {hidden:,} more: see `kensa show`.", "dim")
+
+    def causes(self, room: Room) -> Iterator[Part]:
+        told = set()
+        for cause in self._causes[: room.causes]:
+            case = cause.example[0].key
+            yield ""
+            yield _title(cause)
+            yield from self._example(cause, room, explained=case in told)
+            told.add(case)
+        if rest := self._causes[room.causes :]:
+            yield ""
+            yield from map(_title, rest[: room.titles])
+            hidden = len(rest[room.titles :])
+            more = f"… and {count(hidden, 'more cause')}. " if hidden else ""
+            yield Text(f"{more}`kensa show` has an example of each.", "dim")
+
+    def _example(self, cause: CauseGroup, room: Room, *, explained: bool) -> Iterator[Part]:
+        failure = failures.example_of(cause)
+        if cause.struck[1:] and room.lines > 1:
+            most = len(cause.struck) if room is WHOLE else 4
+            yield indented(Text(failures.struck_cases(cause, self.labels, most)))
+        label = wording.shorten(self.labels[failure.case.key], 60)
+        who = Text(f"{label}, {failure.trials}", "bold")
+        width = None if room.lines > 4 else self._console.width - 4
+        if room.lines > 2:
+            yield indented(Text.assemble(who, (f"  {failure.location}", "dim")))
+            yield from failure_parts(failure, room.lines, indent=4)
+        else:
+            first = Text.assemble(who, ": ", " ".join(map(str.strip, failure.message(room.lines))))
+            first.truncate(room.lines * (self._console.width - 4), overflow="ellipsis")
+            yield indented(first)
+        if not explained and (explanation := wording.line(failure.case.explanation or "")):
+            text = wording.shorten(explanation, 2 * width - 20) if width else explanation
+            yield indented(Text(text, "yellow"), 4)
+        yield Unwrapped(f"  {failure.command(self._run)}", "dim")
+
+    def cases(self, room: Room) -> Iterator[Part]:
+        shown, counts = _fold(self._cases, room.cases)
+        if self._cases:
+            yield ""
+            yield from case_rows(self._console, self._run, shown, self.labels)
+        if counts:
+            yield Text(f"{', '.join(counts)}. `kensa show` lists every case.", "dim")
+        told = {cause.example[0].key for cause in self._causes[: room.causes]}
+        flaky = [case for case in shown if case.explanation and case.key not in told]
+        yield from flake_parts(flaky[: room.explanations], self.labels)
+        if room is WHOLE:
+            yield from self._other_messages()
+
+    def _other_messages(self) -> Iterator[Part]:
+        seen = {failures.gist(cause.example[1]) for cause in self._causes}
+        rows = []
+        for case in self._cases:
+            for failure in failures.failures_in(case):
+                if (gist := failures.gist(failure.trial)) not in seen:
+                    seen.add(gist)
+                    who = (f"{self.labels[case.key]}, {failure.trials}", "bold")
+                    rows.append(indented(Text.assemble(who, f": {gist}")))
+        if rows:
+            yield ""
+            yield Text("Other messages", "bold")
+            yield from rows
+
+    def notices(self, room: Room) -> Iterator[Part]:
+        notes = [("Warning", notice) for notice in self._notices]
+        notes += [("Hint", wording.line(hint)) for hint in self._run.hints]
+        if notes:
+            yield ""
+        for kind, text in notes[: room.notices]:
+            text = wording.shorten(text, room.notice_lines * self._console.width)
+            # Wrapping would split a command that is to be copied, or a line sought in a log.
+            if self._console.is_terminal and "kensa " not in text:
+                yield Text.assemble((f"{kind}: ", "yellow"), text)
+            else:
+                yield Unwrapped(f"{kind}: {text}")
+        if hidden := len(self._notices[room.notices :]):
+            yield Text(f"… and {count(hidden, 'more warning')}: see `kensa show`.", "yellow")
+
+
+def print_notices(console: Console, run: Run) -> None:
+    emit(console, *Summary(console, run).notices(WHOLE))
 
 
 def case_rows(
@@ -79,81 +251,25 @@ def case_rows(
         yield from (Text(" " * (widths[0] + 2)) + each for each in below)
 
 
-def print_flakes(console: Console, cases: Sequence[Case], labels: Mapping[CaseKey, str]) -> None:
+def flake_parts(cases: Sequence[Case], labels: Mapping[CaseKey, str]) -> Iterator[Part]:
     for case in cases:
         if case.explanation:
-            title = Text.assemble(
-                ("Why ", "yellow"), (labels[case.key], "bold"), (" varies", "yellow")
-            )
-            emit(console, "", title, indented(Text(wording.line(case.explanation))))
+            name = (labels[case.key], "bold")
+            title = Text.assemble(("Why ", "yellow"), name, (" varies", "yellow"))
+            yield from ("", title, indented(Text(wording.line(case.explanation))))
 
 
-def print_failures(
-    console: Console, failures: Sequence[FailureGroup], labels: Mapping[CaseKey, str]
-) -> None:
-    for failure in failures:
-        title = Text.assemble(
-            (f"{wording.MARKS[failure.trial.status]} {failure.kind}", STYLES[failure.trial.status]),
-            (f" {failure.who(labels)}", "bold"),
-        )
-        parts: list[RenderableType] = ["", title]
-        if failure.location:
-            parts.append(indented(Text(failure.location, "dim")))
-        parts.append(indented(Text("\n".join(failure.message))))
-        for name, lines in failure.evidence:
-            parts += [indented(Text(f"{name}:", "dim")), indented(Text("\n".join(lines), "dim"), 4)]
-        emit(console, *parts)
+def failure_parts(failure: failures.Failure, most: int, *, indent: int) -> Iterator[Part]:
+    yield indented(Text("\n".join(failure.message(most))), indent)
+    for name, lines in failure.evidence(most):
+        yield indented(Text(f"{name}:", "dim"), indent)
+        yield indented(Text("\n".join(lines), "dim"), indent + 2)
 
 
-def print_comparison(console: Console, run: Run, *, whole: bool) -> None:
-    if not run.comparison:
-        return
-    title = Text(conclusion(run.comparison), "bold red" if run.comparison.regressed else "bold")
-    emit(console, "", title, indented(named_rows(change_figures(run.comparison))))
-    rows = change_rows(run)
-    shown = rows if whole else rows[:_FOLD_ABOVE]
-    table = Table.grid(padding=(0, 2))
-    for row in shown:
-        change = Text(row.change, _CHANGE_STYLES.get(row.change, "dim"))
-        # A column that is empty in every row would squeeze the one before it.
-        remark = [Text(row.remark, "dim")] if row.remark else []
-        table.add_row(change, Text(row.label), Text(row.passes), *remark)
-    for column in table.columns:
-        column.overflow = "fold"
-    if shown:
-        emit(console, "", indented(table))
-    if hidden := len(rows) - len(shown):
-        emit(console, Text(f"  … and {hidden:,} more: see `kensa compare`.", "dim"))
-
-
-def print_notices(console: Console, run: Run) -> None:
-    notices = overview.notices(run)
-    if notices or run.hints:
-        emit(console, "")
-    for notice in notices:
-        _print_note(console, "Warning", notice)
-
-
-def print_outcome(console: Console, run: Run) -> None:
-    emit(console, "")
-    for reason in overview.reasons(run):
-        emit_line(console, reason)
-    emit(
-        console,
-        Text.assemble(
-            (f"{overview.headline(run.exit_code)}: ", f"bold {outcome_style(run.exit_code)}"),
-            (overview.verdict_counts(run.summary), "bold"),
-        ),
-        Text(f"Run {wording.line(run.run_id)}: {overview.extent(run)}", "dim"),
-    )
-
-
-def _print_note(console: Console, kind: str, text: str) -> None:
-    # Wrapping would split a command that the user is to copy, or a line that a log is searched for.
-    if console.is_terminal and "kensa " not in text:
-        emit(console, Text.assemble((f"{kind}: ", "yellow"), text))
-    else:
-        emit_line(console, f"{kind}: {text}")
+def _title(cause: CauseGroup) -> Text:
+    status = cause.example[1].status
+    title = (f"{wording.MARKS[status]} {wording.line(cause.title)}", f"bold {STYLES[status]}")
+    return Text.assemble(title, f" ({failures.cause_extent(cause)})")
 
 
 def _cells(case: Case, label: str) -> list[Text]:
@@ -169,9 +285,9 @@ def _cells(case: Case, label: str) -> list[Text]:
     ]
 
 
-def _fold(cases: Sequence[Case]) -> tuple[list[Case], list[Text]]:
-    """The cases that get a row, and lines that count the others."""
-    if len(cases) <= _FOLD_ABOVE:
+def _fold(cases: Sequence[Case], most: int) -> tuple[list[Case], list[str]]:
+    """The cases that get a row, and counts of the others."""
+    if len(cases) <= most:
         return list(cases), []
     quiet = {
         "passed": [case for case in cases if case.verdict == "pass"],
@@ -180,7 +296,6 @@ def _fold(cases: Sequence[Case]) -> tuple[list[Case], list[Text]]:
     }
     notable = [case for case in cases if case.trials and case.verdict not in ("pass", "skipped")]
     counts = [f"{count(len(alike), 'case')} {what}" for what, alike in quiet.items() if alike]
-    if len(notable) > _MAX_ROWS:
-        counts.insert(0, f"{len(notable) - _MAX_ROWS:,} more like these")
-    lines = [Text(f"{', '.join(counts)}. `kensa show` lists every case.", "dim")] if counts else []
-    return wording.by_concern(notable)[:_MAX_ROWS], lines
+    if hidden := len(notable[most:]):
+        counts.insert(0, f"{count(hidden, 'more case')} fell short")
+    return notable[:most], counts

@@ -1,8 +1,9 @@
 """What the terminal reports share: colours, layout, and the one way in which they print."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.segment import Segment, Segments
 from rich.table import Table
@@ -27,6 +28,16 @@ MARK_STYLES = {mark: STYLES[status] for status, mark in MARKS.items()} | {
     RUNNING: "cyan",
 }
 _IN_ASCII = str.maketrans("✓✗·○→…─━", "+x.o>~-=")
+
+
+class Unwrapped(NamedTuple):
+    """One line, for a log or for a command that the user will copy."""
+
+    text: str
+    style: str = "none"
+
+
+Part = RenderableType | Unwrapped
 
 
 def outcome_style(exit_code: int) -> str:
@@ -55,10 +66,38 @@ def spelled_for(console: Console, text: str) -> str:
     return text.translate(_IN_ASCII) if console.options.ascii_only else text
 
 
-def emit(console: Console, *parts: RenderableType) -> None:
-    """Print with no trailing spaces. Commands are defused last: wrapping decides a line's start."""
-    segments = []
-    for row in console.render_lines(Group(*parts), pad=False):
+def emit(console: Console, *parts: Part) -> int:
+    """Print with no trailing spaces, and say how many lines that took."""
+    rows = [row for part in parts for row in _rows(console, part)]
+    segments = [segment for row in rows for segment in (*row, Segment.line())]
+    console.print(Segments(segments), end="", crop=False)
+    return len(rows)
+
+
+def fitting(console: Console, choices: Iterable[Iterable[Part]], most: int) -> list[Part]:
+    """The first choice that takes at most so many lines; else as much of the last as does."""
+    kept: list[Part] = []
+    for choice in choices:
+        kept, room = [], most
+        for part in choice:
+            # A terminal wraps what Kensa does not.
+            widths = (Segment.get_line_length(row) for row in _rows(console, part))
+            room -= sum(max(1, -(-width // console.width)) for width in widths)
+            if room < 0:
+                break
+            kept.append(part)
+        else:
+            break
+    return kept
+
+
+def _rows(console: Console, part: Part) -> Iterator[list[Segment]]:
+    """Commands are defused last: wrapping decides a line's start."""
+    if isinstance(part, Unwrapped):
+        rows = [[Segment(part.text, console.get_style(part.style))]]
+    else:
+        rows = console.render_lines(part, pad=False)
+    for row in rows:
         while row and not row[-1].text.strip():
             row.pop()
         if row:
@@ -66,9 +105,7 @@ def emit(console: Console, *parts: RenderableType) -> None:
         text = "".join(segment.text for segment in row)
         if (safe := defused(text)) != text:
             row = [Segment(safe)]
-        segments += [Segment(spelled_for(console, each.text), each.style) for each in row]
-        segments.append(Segment.line())
-    console.print(Segments(segments), end="", crop=False)
+        yield [Segment(spelled_for(console, each.text), each.style) for each in row]
 
 
 def emit_line(console: Console, text: str) -> None:

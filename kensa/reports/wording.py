@@ -139,5 +139,10 @@ def standing(case: Case, run: Run) -> str:
 
 
 def by_concern(cases: Iterable[Case]) -> list[Case]:
-    """Those that fail the run first and clean passes last, each in the suite's order."""
-    return sorted(cases, key=lambda case: (not case.fails_run, case.verdict == "pass"))
+    """Worst first: those that fail the run, then by the share of their trials that went wrong."""
+
+    def rank(case: Case) -> tuple[bool, float, bool]:
+        wrong = sum(trial.status in ("fail", "error") for trial in case.trials)
+        return not case.fails_run, -wrong / max(1, len(case.trials)), case.verdict == "pass"
+
+    return sorted(cases, key=rank)

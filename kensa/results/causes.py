@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from kensa.records.plan import PlannedCase
 from kensa.records.run import Case, Cause, Run
 from kensa.records.trial import Judgement, Trial
 from kensa.results.flakes.explanation import explain_suite
@@ -20,7 +21,9 @@ _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*([A-Z]\w*)(?:: |$)", re.M)
 
 
 @dataclass(frozen=True)
-class _What:
+class What:
+    """Equal for the trials of one cause."""
+
     title: str
     exactly: tuple[str, ...] = ()
     """Whatever the title cuts short."""
@@ -67,14 +70,14 @@ def diagnosed(run: Run) -> Run:
 def causes_of(cases: Sequence[Case]) -> list[CauseGroup]:
     """Largest first."""
     failures = [
-        (place, trial, _what_failed(case, trial, tolerated))
+        (place, trial, what_failed(case, trial, tolerated))
         for place, case in enumerate(cases)
         for tolerated in [_tolerated(case)]
         for trial in case.trials
         if trial.status in ("fail", "error")
     ]
     divided = _widespread(failures)
-    groups: defaultdict[_What, dict[int, list[Trial]]] = defaultdict(dict)
+    groups: defaultdict[What, dict[int, list[Trial]]] = defaultdict(dict)
     for place, trial, what in failures:
         key = _by_suspect(what, trial.suspect_tool) if what in divided else what
         groups[key].setdefault(place, []).append(trial)
@@ -86,7 +89,7 @@ def causes_of(cases: Sequence[Case]) -> list[CauseGroup]:
     return sorted(found, key=lambda group: (-group.trials, -len(group.struck)))
 
 
-def _widespread(failures: Sequence[tuple[int, Trial, _What]]) -> set[_What]:
+def _widespread(failures: Sequence[tuple[int, Trial, What]]) -> set[What]:
     """The assertions that fail all over the suite, and that a suspect tool can divide."""
     places = defaultdict(set)
     for place, _, what in failures:
@@ -96,29 +99,29 @@ def _widespread(failures: Sequence[tuple[int, Trial, _What]]) -> set[_What]:
     return {what for what in suspected if len(places[what]) >= enough}
 
 
-def _by_suspect(what: _What, tool: str | None) -> _What:
+def _by_suspect(what: What, tool: str | None) -> What:
     suspect = f"suspect `{cut(tool)}`" if tool else "no suspect tool"
-    return _What(f"{what.title}: {suspect}", (*what.exactly, tool or ""))
+    return What(f"{what.title}: {suspect}", (*what.exactly, tool or ""))
 
 
-def _what_failed(case: Case, trial: Trial, tolerated: set[str]) -> _What:
+def what_failed(case: PlannedCase, trial: Trial, tolerated: Container[str] = ()) -> What:
     if trial.status == "error":
         title = f"{trial.error_kind} error"
         if trial.error_kind == "collection":
-            return _What(f"{title} in {case.file}")
+            return What(f"{title} in {case.file}")
         raised = _EXCEPTION.match(trial.message or "") if trial.detail else None
         which = trial.error_code or (raised and raised[1])
-        return _What(f"{title}: {which}" if which else title)
+        return What(f"{title}: {which}" if which else title)
     if check := trial.failed_check:
         tools = sorted(check.tools)
         named = ", ".join(f"`{cut(tool)}`" for tool in tools[:_MAX_TOOLS])
         named += f" and {len(tools) - _MAX_TOOLS} more" if tools[_MAX_TOOLS:] else ""
-        return _What(f"`{check.check}` failed" + (named and f" on {named}"), tuple(tools))
+        return What(f"`{check.check}` failed" + (named and f" on {named}"), tuple(tools))
     if rejection := _rejection(trial, tolerated):
         criteria = " ".join(rejection.criteria.split())
-        return _What(f'judge rejected "{cut(criteria)}"', (criteria,))
+        return What(f'judge rejected "{cut(criteria)}"', (criteria,))
     place = f"at {case.file}:{trial.line}" if trial.line else f"in {case.test}"
-    return _What(f"assertion {place}", is_assertion=True)
+    return What(f"assertion {place}", is_assertion=True)
 
 
 def _tolerated(case: Case) -> set[str]:
@@ -127,7 +130,7 @@ def _tolerated(case: Case) -> set[str]:
     return {each.criteria for trial in passed for each in trial.judgements if not each.passed}
 
 
-def _rejection(trial: Trial, tolerated: set[str]) -> Judgement | None:
+def _rejection(trial: Trial, tolerated: Container[str]) -> Judgement | None:
     rejected = [e for e in trial.judgements if not e.passed and e.criteria not in tolerated]
     quoted = (each for each in rejected if each.criteria in (trial.message or ""))
     return next(quoted, rejected[-1] if rejected else None)

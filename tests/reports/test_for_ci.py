@@ -52,7 +52,7 @@ def test_junit():
       <system-out>flaky: 2/3 trials passed (allowed: min_pass_rate 0.6)
 2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.
 
-fail damaged (trial 2)
+fail, trial 2
 tests/evals/test_shop.py:14
 assert 290 == 29
 The refund was wrong.</system-out>
@@ -60,7 +60,7 @@ The refund was wrong.</system-out>
     <testcase classname="tests.evals.test_shop" name="test_shop[no_receipt]" time="2.700">
       <failure type="fail" message="fail: 0/3 trials passed: assert False">fail: 0/3 trials passed
 
-fail no_receipt (trials 1, 2, 3)
+fail, trials 1, 2, 3
 tests/evals/test_shop.py:14
 assert False</failure>
     </testcase>
@@ -68,7 +68,7 @@ assert False</failure>
       <error type="error" message="error: 2/3 trials passed: Timed out after 5 s.">error: 2/3 trials passed
 2 passed without `search`; 1 failed with it.
 
-timeout error slow (trial 2)
+timeout error, trial 2
 tests/evals/test_shop.py:10
 Timed out after 5 s.
 Stack:
@@ -80,8 +80,14 @@ Last output:
       <skipped message="skipped: 0/3 trials passed (not today)" />
       <system-out>skipped: 0/3 trials passed (not today)</system-out>
     </testcase>
-    <system-out>Failed: 1 pass, 1 flaky, 1 fail, 1 error, 1 skipped
+    <system-out>Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
 5 cases, 15 trials, measured, 4.2s
+assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+  assert False
+  kensa show 20260301-120000-ab12 -k no_receipt --trial 1
+timeout error (1 trial in 1 case)
+  Timed out after 5 s.
+  kensa show 20260301-120000-ab12 -k slow --trial 2
 Pass rate: 58% (95% interval 20-89%)
 pass^3: 25% (all of 3 trials pass)
 pass@3: 75% (at least one does)
@@ -116,21 +122,9 @@ def test_junit_names_stay_unique():
 
 def test_markdown():
     assert render_markdown(showcase(baseline=run(case("slow", "ppp")))).decode() == snapshot("""\
-## Kensa · Failed: 1 pass, 1 flaky, 1 fail, 1 error, 1 skipped
+## Kensa · Failed: 1 of 5 cases fails the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
 
 Run `20260301-120000-ab12`: 5 cases, 15 trials, measured, 4.2s
-
-> **Warning:** --no-judge let judge checks through.
-
-> **Warning:** `lookup` was never seen to run. (order_status)
-
-- **Pass rate:** 58% (95% interval 20-89%)
-- **pass^3:** 25% (all of 3 trials pass)
-- **pass@3:** 75% (at least one does)
-- **By tag:** refunds 33%, orders 100%
-- **Cost:** agent $0.0300, judge $0.0010
-- **Per trial:** $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
-- **Retries:** 2 after provider errors, whose lost attempts cost $0.0200
 
 ### Against 20260301-120000-ab12: no regression found, but too few trials to tell for any one case.
 
@@ -148,6 +142,48 @@ Run `20260301-120000-ab12`: 5 cases, 15 trials, measured, 4.2s
 | new | `later` | none → none |  |
 | lower | `slow` | 3/3 → 2/3 | within noise |
 
+### Causes
+
+#### assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+
+no_receipt (3), damaged (1)
+
+Example: `no_receipt`, trial 1 at `tests/evals/test_shop.py:14`.
+
+```text
+assert False
+
+$ kensa show 20260301-120000-ab12 -k no_receipt --trial 1
+```
+
+#### timeout error (1 trial in 1 case)
+
+Example: `slow`, trial 2 at `tests/evals/test_shop.py:10`. 2 passed without `search`; 1 failed with it.
+
+```text
+Timed out after 5 s.
+Stack:
+  File "shop.py", line 3 in search
+Last output:
+  searching
+
+$ kensa show 20260301-120000-ab12 -k slow --trial 2
+```
+
+> **Warning:** --no-judge let judge checks through.
+
+> **Warning:** `lookup` was never seen to run. (order_status)
+
+### Statistics
+
+- **Pass rate:** 58% (95% interval 20-89%)
+- **pass^3:** 25% (all of 3 trials pass)
+- **pass@3:** 75% (at least one does)
+- **By tag:** refunds 33%, orders 100%
+- **Cost:** agent $0.0300, judge $0.0010
+- **Per trial:** $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
+- **Retries:** 2 after provider errors, whose lost attempts cost $0.0200
+
 ### Cases
 
 | Verdict | Case | Trials | Passed | 95% interval | Cost | Time |  |
@@ -162,31 +198,6 @@ Run `20260301-120000-ab12`: 5 cases, 15 trials, measured, 4.2s
 
 - `damaged`: 2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.
 - `slow`: 2 passed without `search`; 1 failed with it.
-
-### Failures
-
-**fail** `no_receipt (trials 1, 2, 3)` at `tests/evals/test_shop.py:14`
-
-```text
-assert False
-```
-
-**fail** `damaged (trial 2)` at `tests/evals/test_shop.py:14`
-
-```text
-assert 290 == 29
-The refund was wrong.
-```
-
-**timeout error** `slow (trial 2)` at `tests/evals/test_shop.py:10`
-
-```text
-Timed out after 5 s.
-Stack:
-  File "shop.py", line 3 in search
-Last output:
-  searching
-```
 """)
 
 
@@ -260,11 +271,11 @@ def test_github(step_summary):
     lines = announced(showcase())
     assert lines == snapshot(
         [
-            "::error file=agent/tests/evals/test_shop.py,line=14,title=fail%3A no_receipt (trials 1%2C 2%2C 3)::assert False",
-            '::error file=agent/tests/evals/test_shop.py,line=10,title=timeout error%3A slow (trial 2)::Timed out after 5 s.%0AStack:%0A  File "shop.py", line 3 in search%0ALast output:%0A  searching%0A2 passed without `search`; 1 failed with it.',
+            "::error file=agent/tests/evals/test_shop.py,line=14,title=assertion at tests/evals/test_shop.py%3A14 (3 trials in 1 case)::no_receipt (3)%0Aassert False%0Akensa show 20260301-120000-ab12 -k no_receipt --trial 1",
+            '::error file=agent/tests/evals/test_shop.py,line=10,title=timeout error (1 trial in 1 case)::slow (1)%0ATimed out after 5 s.%0AStack:%0A  File "shop.py", line 3 in search%0ALast output:%0A  searching%0A2 passed without `search`; 1 failed with it.%0Akensa show 20260301-120000-ab12 -k slow --trial 2',
             "::warning title=Kensa::--no-judge let judge checks through.",
             "::warning title=Kensa::`lookup` was never seen to run. (order_status)",
-            "::warning file=agent/tests/evals/test_shop.py,line=14,title=fail%3A damaged (trial 2)::assert 290 == 29%0AThe refund was wrong.%0A2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.",
+            "::warning file=agent/tests/evals/test_shop.py,line=14,title=assertion at tests/evals/test_shop.py%3A14 (1 trial in 1 case)::damaged (1)%0Aassert 290 == 29%0AThe refund was wrong.%0A2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.%0Akensa show 20260301-120000-ab12 -k damaged --trial 2",
         ]
     )
     assert f"file=agent/{FILE},line=14," in lines[0]

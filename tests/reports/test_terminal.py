@@ -17,37 +17,36 @@ from made_runs import case, hostile, printed, run, showcase, trial
 def test_summary():
     assert printed(print_summary, showcase()) == snapshot("""\
 
+Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
+Run 20260301-120000-ab12: 5 cases, 15 trials, measured, 4.2s
+
+✗ assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+  no_receipt (3), damaged (1)
+  no_receipt, trial 1  tests/evals/test_shop.py:14
+    assert False
+  kensa show 20260301-120000-ab12 -k no_receipt --trial 1
+
+! timeout error (1 trial in 1 case)
+  slow, trial 2  tests/evals/test_shop.py:10
+    Timed out after 5 s.
+    Stack:
+      File "shop.py", line 3 in search
+    Last output:
+      searching
+    2 passed without `search`; 1 failed with it.
+  kensa show 20260301-120000-ab12 -k slow --trial 2
+
 verdict  case          trials  passed     cost   time
-pass     order_status  ✓✓✓        3/3  $0.0060  800ms
-flaky    damaged       ✓✗✓        2/3  $0.0060  800ms
-         allowed: min_pass_rate 0.6
 fail     no_receipt    ✗✗✗        0/3  $0.0060  800ms
 error    slow          ✓!✓        2/3  $0.0060  800ms
+flaky    damaged       ✓✗✓        2/3  $0.0060  800ms
+         allowed: min_pass_rate 0.6
 skipped  later         ---        0/3                  not today
+pass     order_status  ✓✓✓        3/3  $0.0060  800ms
 
 Why damaged varies
   2 passed with `issue_refund(amount=29)`; 1 failed with
   `issue_refund(amount=290)`.
-
-Why slow varies
-  2 passed without `search`; 1 failed with it.
-
-✗ fail no_receipt (trials 1, 2, 3)
-  tests/evals/test_shop.py:14
-  assert False
-
-! timeout error slow (trial 2)
-  tests/evals/test_shop.py:10
-  Timed out after 5 s.
-  Stack:
-    File "shop.py", line 3 in search
-  Last output:
-    searching
-
-✗ fail damaged (trial 2)
-  tests/evals/test_shop.py:14
-  assert 290 == 29
-  The refund was wrong.
 
 Pass rate  58% (95% interval 20-89%)
 pass^3     25% (all of 3 trials pass)
@@ -61,21 +60,23 @@ Warning: --no-judge let judge checks through.
 Warning: `lookup` was never seen to run. (order_status)
 Hint: Try -j 8.
 
-Failed: 1 pass, 1 flaky, 1 fail, 1 error, 1 skipped
-Run 20260301-120000-ab12: 5 cases, 15 trials, measured, 4.2s
+Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
 """)
 
 
 def test_plain_lines():
     assert verdict_lines(showcase()) == snapshot(
         [
-            "pass    order_status  3/3 ✓✓✓",
-            "flaky   damaged       2/3 ✓✗✓  allowed: min_pass_rate 0.6",
-            "        2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.",
+            "2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped); 5 cases, 15 trials, measured, 4.2s",
+            "Cause: assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)",
+            "Cause: timeout error (1 trial in 1 case)",
             "fail    no_receipt    0/3 ✗✗✗",
             "error   slow          2/3 ✓!✓",
             "        2 passed without `search`; 1 failed with it.",
+            "flaky   damaged       2/3 ✓✗✓  allowed: min_pass_rate 0.6",
+            "        2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.",
             "skipped later         0/3 ---  not today",
+            "pass    order_status  3/3 ✓✓✓",
             "Pass rate: 58% (95% interval 20-89%)",
             "pass^3: 25% (all of 3 trials pass)",
             "pass@3: 75% (at least one does)",
@@ -85,7 +86,6 @@ def test_plain_lines():
             "Retries: 2 after provider errors, whose lost attempts cost $0.0200",
             "Warning: --no-judge let judge checks through.",
             "Warning: `lookup` was never seen to run. (order_status)",
-            "1 pass, 1 flaky, 1 fail, 1 error, 1 skipped (5 cases, 15 trials, measured, 4.2s)",
         ]
     )
 
@@ -99,15 +99,22 @@ def test_a_large_suite_folds_and_shows_a_failure_once():
     )
     assert printed(print_summary, result) == snapshot("""\
 
+Cut short: 3 of 500 cases fail the run (497 pass, 3 error)
+The budget of $1.00 is spent.
+The run is incomplete: 9 trials did not run.
+Run 20260301-120000-ab12: 500 cases, 2,491 trials, measured, 4.2s
+
+! provider error (6 trials in 3 cases)
+  x (2), y (2), z (2)
+  x, trial 1  tests/evals/test_shop.py:10
+    The API answered 500.
+  kensa show 20260301-120000-ab12 -k x --trial 1
+
 verdict  case  trials  passed     cost   time
 error    x     !!···      0/5  $0.0040  800ms  provider error
 error    y     !!···      0/5  $0.0040  800ms  provider error
 error    z     !!···      0/5  $0.0040  800ms  provider error
 497 cases passed. `kensa show` lists every case.
-
-! provider error x (trials 1, 2), y (trials 1, 2), z (trials 1, 2)
-  tests/evals/test_shop.py:10
-  The API answered 500.
 
 Pass rate  100% (95% interval 99-100%)
 pass^5     100% (all of 5 trials pass)
@@ -116,28 +123,28 @@ Left out   6 trials, for errors that are not the agent's
 Cost       agent $4.98
 Per trial  $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
 
-The budget of $1.00 is spent.
-The run is incomplete: 9 trials did not run.
-Cut short: 497 pass, 3 error
-Run 20260301-120000-ab12: 500 cases, 2,491 trials, measured, 4.2s
+Cut short: 3 of 500 cases fail the run (497 pass, 3 error)
 """)
     assert "c496" in printed(print_summary, result, whole=True)
 
 
-def test_failures_that_differ_only_in_an_address_are_one():
+def test_a_case_shows_messages_that_differ_only_in_an_address_once():
     messages = ["<Order at 0x7f01> is late", "<Order at 0x7fe2> is late", "29 != 290", "29 != 2"]
-    text = printed(print_summary, run(case("a", [trial("f", message=each) for each in messages])))
-    assert [line for line in text.splitlines() if line.startswith("✗")] == [
-        "✗ fail a (trials 1, 2)",
-        "✗ fail a (trial 3)",
-        "✗ fail a (trial 4)",
-    ]
+    result = run(case("a", [trial("f", message=each) for each in messages]))
+    text = printed(history.print_case, result, result.cases[0], case_labels(result))
+    titles = [line.split("  ")[0] for line in text.splitlines() if line.startswith("✗")]
+    assert titles == ["✗ fail trials 1, 2", "✗ fail trial 3", "✗ fail trial 4"]
+    assert "a, trial 4: 29 != 2\n" in printed(print_summary, result, whole=True)
 
 
 def test_comparison():
     before = run(*(case(name, "ppppp") for name in "abcd"), run_id="20260201-090000-0001")
     now = [case("a", "fffff"), case("b", "ppppf"), case("c", "ppppp"), case("e", "ppppp")]
     assert printed(history.print_compared, run(*now, baseline=before)) == snapshot("""\
+
+Failed: 1 of 4 cases fails the run (2 pass, 1 flaky, 1 fail)
+This is a regression from 20260201-090000-0001.
+Run 20260301-120000-ab12: 4 cases, 20 trials, measured, 4.2s
 
 Against 20260201-090000-0001: the suite regressed, and 1 case regressed.
   Cases           3 in both runs, 1 regressed, 1 new, 1 gone, 1 lower
@@ -150,13 +157,13 @@ Against 20260201-090000-0001: the suite regressed, and 1 case regressed.
   gone       d  5/5 → none
   lower      b  5/5 → 4/5   within noise
 
-1 case failing the run
+✗ assertion at tests/evals/test_shop.py:14 (5 trials in 1 case)
+  a, trial 1  tests/evals/test_shop.py:14
+    assert False
+  kensa show 20260301-120000-ab12 -k a --trial 1
+
 verdict  case  trials  passed     cost   time
 fail     a     ✗✗✗✗✗      0/5  $0.0100  800ms
-
-This is a regression from 20260201-090000-0001.
-Failed: 2 pass, 1 flaky, 1 fail
-Run 20260301-120000-ab12: 4 cases, 20 trials, measured, 4.2s
 """)
 
 
@@ -185,8 +192,7 @@ Why damaged varies
   2 passed with `issue_refund(amount=29)`; 1 failed with
   `issue_refund(amount=290)`.
 
-✗ fail damaged (trial 2)
-  tests/evals/test_shop.py:14
+✗ fail trial 2  tests/evals/test_shop.py:14
   assert 290 == 29
   The refund was wrong.
 """)
@@ -239,7 +245,7 @@ def test_hostile_text_stays_text(width):
 def test_a_long_traceback_keeps_its_heading_and_both_ends():
     detail = "Traceback (most recent call last):\n" + "\n".join(f"frame {n}" for n in range(99))
     text = printed(print_summary, run(case("a", [trial("a", detail=detail)])))
-    assert "\n  Traceback (most recent call last):\n    frame 0\n" in text
+    assert "\n    Traceback (most recent call last):\n      frame 0\n" in text
     assert ("frame 50" in text, "frame 98" in text) == (False, True)
 
 

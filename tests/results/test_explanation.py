@@ -155,7 +155,7 @@ def test_a_step_that_was_not_recorded_is_not_called_missing():
     assert between([[LOOKUP]] * 2, [[]], tools=None) == snapshot(
         "Nothing in the recorded steps separates 1 failing trial from the 2 that passed, but some steps were not recorded."
     )
-    assert "without" not in between([[LOOKUP]] * 2, [[]], omitted_steps=3)
+    assert "without" not in between([[LOOKUP]] * 2, [[]], tools=["lookup"], omitted_steps=3)
 
 
 def test_steps_lost_to_a_timeout_are_not_its_cause():

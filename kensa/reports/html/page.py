@@ -13,7 +13,7 @@ from kensa.core.text import dollars
 from kensa.records.run import Case, Run, Summary
 from kensa.records.trial import Trial
 from kensa.reports import changes, overview, wording
-from kensa.reports.failures import distinct_failures
+from kensa.reports.failures import failures_in
 from kensa.reports.trials import entries, trial_facts, trial_notes
 
 # What a browser opens in a moment. Past it, trials keep their outcome and lose their steps.
@@ -46,7 +46,7 @@ def render_html(run: Run) -> bytes:
         wording=wording,
         overview=overview,
         changes=changes,
-        distinct_failures=distinct_failures,
+        failures_in=failures_in,
     )
     document = io.BytesIO()
     document.writelines(part.encode() for part in page)

@@ -34,6 +34,10 @@ def explain_suite(cases: Sequence[Sequence[Trial]]) -> list[Explanation]:
     return [_explain(each, suspects) for each in sides]
 
 
+def explain(trials: Sequence[Trial]) -> str | None:
+    return explain_suite([trials])[0].text
+
+
 def _sides(trials: Sequence[Trial]) -> Sides:
     paths = paths_of(trials)
     return Sides(
@@ -100,7 +104,9 @@ def _tell(
             case (tool, True):
                 told.append(effect_sentence(suspects, tool, passing, paths))
             case (tool, False):
-                told.append((f"{len(paths)} failed a check on `{cut(tool)}`.", passing[0], paths[0]))
+                told.append(
+                    (f"{len(paths)} failed a check on `{cut(tool)}`.", passing[0], paths[0])
+                )
             case _:
                 group = [(path, partings[path]) for path in paths]
                 made_it = (path for path in passing if group[0][1].move in path.steps)

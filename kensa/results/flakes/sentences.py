@@ -126,9 +126,7 @@ def _value(move: Move, part: Part, fields: Fields, other: Fields) -> str:
         for name, value in fields.items()
         if value and name != STATUS
     )
-    lacking = (
-        f"no `{cut(name)}`" if (name := next(iter(fields))) not in ("", STATUS) else "nothing"
-    )
+    lacking = f"no `{cut(name)}`" if (name := next(iter(fields))) not in ("", STATUS) else "nothing"
     if part == "arguments":
         tool = cut(move.tool or "")
         call = f"`{tool}({shown})`" if shown else f"`{tool}` given {lacking}"

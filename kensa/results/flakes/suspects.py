@@ -61,7 +61,7 @@ class Suspects:
 
     def calls(self, path: Path, tool: str) -> dict[str, Any]:
         """The arguments that count, of each distinct call that succeeded, by their spelling."""
-        return dict((spelling(each), each) for name, each in self._made(path) if name == tool)
+        return {spelling(each): each for name, each in self._made(path) if name == tool}
 
     def effects(self, path: Path) -> Effects:
         if path not in self._effects:

@@ -51,13 +51,11 @@ class Failure:
         lines = _lines(self.trial.message or "No message was recorded.")
         if len(lines) <= most:
             return lines
-        if most < 4:
-            return [*lines[: most - 1], f"{lines[most - 1]} …"]
         return [*lines[: most - 1], f"… {len(lines) - most + 1:,} more lines"]
 
     def evidence(self, most: int = MESSAGE_LINES) -> list[tuple[str, list[str]]]:
         """For an error, its stack and the end of what it printed, each under a title."""
-        if self.trial.status != "error" or most < 4:
+        if self.trial.status != "error":
             return []
         detail, output = _lines(self.trial.detail or ""), _lines(self.trial.output or "")
         title = detail.pop(0).rstrip(":") if detail[1:] and detail[0].endswith("):") else "Stack"
@@ -94,6 +92,14 @@ def failures_in(case: Case) -> list[Failure]:
 def example_of(cause: CauseGroup) -> Failure:
     case, trial = cause.example
     return Failure(case, trial, [trial.index])
+
+
+def in_short(cause: CauseGroup) -> str:
+    """Its example on one line. Where a suspect tool makes the cause, the message says little."""
+    failure = example_of(cause)
+    if cause.suspect_tool and failure.case.explanation:
+        return line(failure.case.explanation)
+    return " ".join(map(str.strip, failure.message()))
 
 
 def cause_extent(cause: CauseGroup) -> str:

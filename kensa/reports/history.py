@@ -16,7 +16,7 @@ from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
 from kensa.reports.failures import MESSAGE_LINES, failures_in
 from kensa.reports.terminal import STYLES, emit, indented, named_rows, outcome_style
-from kensa.reports.trials import StepLine, entries, trial_facts, trial_notes
+from kensa.reports.trials import StepLine, entries, shown, trial_facts, trial_notes
 from kensa.results.store import Overview
 
 _KIND_STYLES = {"input": "blue", "output": "blue", "model": "cyan", "tool": "yellow"}
@@ -79,7 +79,9 @@ def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, 
         emit(console, "", title, *summary.failure_parts(failure, MESSAGE_LINES, indent=2))
 
 
-def print_trial(console: Console, label: str, trial: Trial) -> None:
+def print_trial(
+    console: Console, label: str, trial: Trial, tool_definitions: Sequence[object] = ()
+) -> None:
     title = Text.assemble(_status(trial), f" {label}, trial {trial.index}", style="bold")
     tree = Tree(Text("\n").join([title, Text(trial_facts(trial), "dim")]), guide_style="dim")
     parents = [tree]
@@ -87,7 +89,12 @@ def print_trial(console: Console, label: str, trial: Trial) -> None:
         del parents[min(entry.depth, _MAX_DEPTH) + 1 :]
         parents.append(parents[-1].add(_entry(entry)))
     parts: list[RenderableType] = [tree, *(Text(note, "yellow") for note in trial_notes(trial))]
-    texts = (("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output))
+    texts = (
+        ("Tools, as described to the model", "\n".join(map(shown, tool_definitions))),
+        ("Message", trial.message),
+        ("Stack", trial.detail),
+        ("Output", trial.output),
+    )
     for name, text in texts:
         if text and text.strip():
             parts += ["", Text(name, "bold"), indented(Text(wording.block(text)))]

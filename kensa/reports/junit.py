@@ -8,7 +8,7 @@ from kensa.core.errors import ExitCode
 from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
 from kensa.reports.changes import conclusion
-from kensa.reports.failures import cause_line, example_of, failures_in, gist
+from kensa.reports.failures import cause_line, example_of, failures_in, gist, in_short
 from kensa.results.causes import causes_of
 
 # GitLab refuses a file over 30 MB, and escaping can make text five times as long.
@@ -104,4 +104,4 @@ def _overview(run: Run) -> list[str]:
 def _causes(run: Run) -> Iterator[str]:
     for cause in causes_of(run.cases)[:_MAX_CAUSES]:
         failure = example_of(cause)
-        yield from (cause_line(cause), f"  {gist(failure.trial)}", f"  {failure.command(run)}")
+        yield from (cause_line(cause), f"  {in_short(cause)}", f"  {failure.command(run)}")

@@ -28,6 +28,8 @@ from kensa.results.causes import CauseGroup, causes_of
 MAX_LINES = 60
 # Past this many lines, the outcome has scrolled away, and is said again at the end.
 _SCREEN_LINES = 22
+# With less room than this, an example is run together, and has no stack.
+_FULL_EXAMPLE_LINES = 4
 _CHANGE_STYLES = {"regressed": "bold red", "improved": "green", "new": "cyan"}
 
 
@@ -52,10 +54,11 @@ _ROOMS = (
     Room(10, 16, 10, 20, 20, 20, 21, 20),
     Room(10, 8, 10, 20, 4, 10, 21, 20),
     Room(10, 6, 10, 10, 2, 8, 10, 8),
-    Room(8, 4, 8, 8, 0, 6, 8, 6),
-    Room(8, 2, 8, 6, 0, 5, 8, 6),
-    Room(6, 2, 6, 5, 0, 5, 6, 4),
-    Room(5, 1, 5, 5, 0, 5, 5, 4),
+    Room(10, 4, 8, 8, 0, 6, 8, 6),
+    Room(10, 3, 8, 5, 0, 5, 8, 6),
+    Room(10, 2, 6, 5, 0, 5, 6, 4),
+    Room(10, 1, 5, 5, 0, 5, 6, 4),
+    Room(6, 1, 5, 5, 0, 5, 5, 4),
     Room(4, 1, 5, 5, 0, 4, 5, 3),
     Room(3, 1, 4, 3, 0, 3, 4, 3),
     Room(2, 1, 3, 3, 0, 3, 3, 2),
@@ -142,12 +145,19 @@ class Summary:
 
     def causes(self, room: Room) -> Iterator[Part]:
         told = set()
-        for cause in self._causes[: room.causes]:
-            case = cause.example[0].key
-            yield ""
+        for place, cause in enumerate(self._causes[: room.causes]):
+            if room.lines >= _FULL_EXAMPLE_LINES or not place:
+                yield ""
             yield _title(cause)
-            yield from self._example(cause, room, explained=case in told)
-            told.add(case)
+            failure = failures.example_of(cause)
+            if room.lines < _FULL_EXAMPLE_LINES:
+                yield self._short_example(cause, failure, room.lines)
+            else:
+                yield from self._example(cause, failure, room)
+                if failure.case.explanation and failure.case.key not in told:
+                    yield indented(Text(wording.line(failure.case.explanation), "yellow"), 4)
+                told.add(failure.case.key)
+            yield Unwrapped(f"  {failure.command(self._run)}", "dim")
         if rest := self._causes[room.causes :]:
             yield ""
             yield from map(_title, rest[: room.titles])
@@ -155,25 +165,24 @@ class Summary:
             more = f"… and {count(hidden, 'more cause')}. " if hidden else ""
             yield Text(f"{more}`kensa show` has an example of each.", "dim")
 
-    def _example(self, cause: CauseGroup, room: Room, *, explained: bool) -> Iterator[Part]:
-        failure = failures.example_of(cause)
-        if cause.struck[1:] and room.lines > 1:
+    def _example(self, cause: CauseGroup, failure: failures.Failure, room: Room) -> Iterator[Part]:
+        if cause.struck[1:]:
             most = len(cause.struck) if room is WHOLE else 4
             yield indented(Text(failures.struck_cases(cause, self.labels, most)))
+        yield indented(Text.assemble(self._who(failure), (f"  {failure.location}", "dim")))
+        yield from failure_parts(failure, room.lines, indent=4)
+
+    def _short_example(self, cause: CauseGroup, failure: failures.Failure, lines: int) -> Part:
+        text = Text.assemble(self._who(failure), ": ", failures.in_short(cause))
+        wrapped = text.wrap(self._console, self._console.width - 4)
+        cut = "" if len(wrapped) <= lines else " …"
+        for each in wrapped:
+            each.rstrip()
+        return indented(Text("\n").join(wrapped[:lines]) + cut)
+
+    def _who(self, failure: failures.Failure) -> Text:
         label = wording.shorten(self.labels[failure.case.key], 60)
-        who = Text(f"{label}, {failure.trials}", "bold")
-        width = None if room.lines > 4 else self._console.width - 4
-        if room.lines > 2:
-            yield indented(Text.assemble(who, (f"  {failure.location}", "dim")))
-            yield from failure_parts(failure, room.lines, indent=4)
-        else:
-            first = Text.assemble(who, ": ", " ".join(map(str.strip, failure.message(room.lines))))
-            first.truncate(room.lines * (self._console.width - 4), overflow="ellipsis")
-            yield indented(first)
-        if not explained and (explanation := wording.line(failure.case.explanation or "")):
-            text = wording.shorten(explanation, 2 * width - 20) if width else explanation
-            yield indented(Text(text, "yellow"), 4)
-        yield Unwrapped(f"  {failure.command(self._run)}", "dim")
+        return Text(f"{label}, {failure.trials}", "bold")
 
     def cases(self, room: Room) -> Iterator[Part]:
         shown, counts = _fold(self._cases, room.cases)
@@ -195,8 +204,7 @@ class Summary:
             for failure in failures.failures_in(case):
                 if (gist := failures.gist(failure.trial)) not in seen:
                     seen.add(gist)
-                    who = (f"{self.labels[case.key]}, {failure.trials}", "bold")
-                    rows.append(indented(Text.assemble(who, f": {gist}")))
+                    rows.append(indented(Text.assemble(self._who(failure), f": {gist}")))
         if rows:
             yield ""
             yield Text("Other messages", "bold")

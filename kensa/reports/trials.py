@@ -4,10 +4,14 @@ import json
 from typing import Any, NamedTuple
 
 from kensa.core.secrets import scrub_value
-from kensa.core.text import count, dollars
-from kensa.records.trial import Judgement, Step, Trial
+from kensa.core.text import clip, count, dollars
+from kensa.records.trial import Judgement, Message, Step, Trial
 from kensa.reports.wording import block, duration, line, trial_duration_ms
+from kensa.traces.briefs import with_omitted_calls
 
+SYSTEM, OFFERED = "sent system", "tools offered"
+# A log holds values whole, and one of megabytes would bury the rest of its trial.
+_MAX_SHOWN_CHARS = 50_000
 _STATUS_WORDS = {"error": "failed", "requested": "not seen to run", "open": "never ended"}
 
 
@@ -32,6 +36,8 @@ def trial_facts(trial: Trial) -> str:
         facts.append(f"cost {dollars(trial.cost_usd)}")
     spenders = (("judge", trial.judge_cost_usd), ("simulated user", trial.user_cost_usd))
     facts += [f"{who} {dollars(cost)}" for who, cost in spenders if cost != 0]
+    if trial.suspect_tool:
+        facts.append(f"suspect {line(trial.suspect_tool)}")
     if trial.retries:
         facts.append(f"retried {count(trial.retries, 'time')}")
     return ", ".join(facts)
@@ -41,12 +47,16 @@ def trial_notes(trial: Trial) -> list[str]:
     notes = [f"Warning: {line(warning)}" for warning in trial.warnings]
     notes += [f"Cost unknown: {line(reason)}" for reason in trial.unpriced]
     if trial.omitted_steps:
-        notes.append(f"{count(trial.omitted_steps, 'more step')} did not fit in the result.")
+        note = f"{count(trial.omitted_steps, 'step')} did not fit in the result"
+        in_brief = any(step.omitted_calls for step in trial.steps)
+        notes.append(
+            note + (". The tool calls among them are shown in brief." if in_brief else ".")
+        )
     return notes
 
 
 def entries(trial: Trial) -> list[StepLine]:
-    return [*map(_step, trial.steps), *map(_judgement, trial.judgements)]
+    return [*map(_step, with_omitted_calls(trial.steps)), *map(_judgement, trial.judgements)]
 
 
 def _step(step: Step) -> StepLine:
@@ -54,17 +64,28 @@ def _step(step: Step) -> StepLine:
     facts += _tokens(step)
     if step.cost_usd:
         facts.append(dollars(step.cost_usd))
-    texts = [("", step.text or None), ("arguments", step.arguments), ("result", step.result)]
+    texts: list[tuple[str, Any]] = [*map(_sent, step.sent)]
+    if step.offered_tools is not None:
+        texts.append((OFFERED, ", ".join(step.offered_tools) or "none"))
+    said = "error" if step.kind == "tool" else "reply" if texts else ""
+    texts += [("arguments", step.arguments), ("result", step.result), (said, step.text or None)]
     return StepLine(
         kind=step.kind,
         name=line(step.name),
         facts=", ".join(facts),
         problem=_STATUS_WORDS.get(step.status, ""),
-        texts=[(name, _shown(value)) for name, value in texts if value is not None],
+        texts=[(name, shown(value)) for name, value in texts if value is not None],
         depth=step.depth,
         start_ms=step.start_ms,
         duration_ms=step.duration_ms,
     )
+
+
+def _sent(message: Message) -> tuple[str, str]:
+    if message.text is None:
+        return "sent", f"the result of {message.tool}"
+    role = {"tool": "result", "developer": "system"}.get(message.role, line(message.role))
+    return f"sent {role}", f"{message.tool}({message.text})" if message.tool else message.text
 
 
 def _judgement(judgement: Judgement) -> StepLine:
@@ -88,7 +109,7 @@ def _tokens(usage: Step | Trial) -> list[str]:
     return [f"{usage.input_tokens:,} → {usage.output_tokens:,} tokens"]
 
 
-def _shown(value: Any) -> str:
-    if isinstance(value, str):
-        return block(value)
-    return block(json.dumps(scrub_value(value), ensure_ascii=False, default=str))
+def shown(value: Any) -> str:
+    if not isinstance(value, str):
+        value = json.dumps(scrub_value(value), ensure_ascii=False, default=str)
+    return block(clip(value, _MAX_SHOWN_CHARS))

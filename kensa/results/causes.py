@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from kensa.records.run import Case, Cause, Run
 from kensa.records.trial import Judgement, Trial
 from kensa.results.flakes.explanation import explain_suite
 from kensa.results.flakes.sentences import cut
+from kensa.results.verdicts import tally_of
 
 # An assertion that fails in this many cases says too little by itself.
 _WIDESPREAD_CASES = 5
@@ -28,6 +30,7 @@ class What:
     exactly: tuple[str, ...] = ()
     """Whatever the title cuts short."""
     is_assertion: bool = False
+    suspect_tool: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,12 @@ class Struck:
 
 @dataclass(frozen=True)
 class CauseGroup:
-    """A cause with the trials themselves. The worst case comes first, and is the example."""
+    """A cause with the trials themselves. The worst case comes first."""
 
     title: str
     struck: list[Struck]
+    suspect_tool: str | None = None
+    """If that is what sets it apart from other causes."""
 
     @property
     def trials(self) -> int:
@@ -49,7 +54,11 @@ class CauseGroup:
 
     @property
     def example(self) -> tuple[Case, Trial]:
-        return self.struck[0].case, self.struck[0].trials[0]
+        """The worst case; for a suspect tool, the one with most pairs of trials to show it."""
+        chosen = self.struck[0]
+        if self.suspect_tool:
+            chosen = max(self.struck, key=lambda e: len(e.trials) * tally_of(e.case.trials).passes)
+        return chosen.case, chosen.trials[0]
 
 
 def diagnosed(run: Run) -> Run:
@@ -85,7 +94,7 @@ def causes_of(cases: Sequence[Case]) -> list[CauseGroup]:
     for what, trials in groups.items():
         struck = [Struck(cases[place], each) for place, each in trials.items()]
         struck.sort(key=lambda each: (not each.case.fails_run, -len(each.trials)))
-        found.append(CauseGroup(what.title, struck))
+        found.append(CauseGroup(what.title, struck, what.suspect_tool))
     return sorted(found, key=lambda group: (-group.trials, -len(group.struck)))
 
 
@@ -101,7 +110,7 @@ def _widespread(failures: Sequence[tuple[int, Trial, What]]) -> set[What]:
 
 def _by_suspect(what: What, tool: str | None) -> What:
     suspect = f"suspect `{cut(tool)}`" if tool else "no suspect tool"
-    return What(f"{what.title}: {suspect}", (*what.exactly, tool or ""))
+    return What(f"{what.title}, {suspect}", what.exactly, suspect_tool=tool)
 
 
 def what_failed(case: PlannedCase, trial: Trial, tolerated: Container[str] = ()) -> What:
@@ -120,8 +129,8 @@ def what_failed(case: PlannedCase, trial: Trial, tolerated: Container[str] = ())
     if rejection := _rejection(trial, tolerated):
         criteria = " ".join(rejection.criteria.split())
         return What(f'judge rejected "{cut(criteria)}"', (criteria,))
-    place = f"at {case.file}:{trial.line}" if trial.line else f"in {case.test}"
-    return What(f"assertion {place}", is_assertion=True)
+    place = f"at {PurePath(case.file).name}:{trial.line}" if trial.line else f"in {case.test}"
+    return What(f"assertion {place}", (case.file,), is_assertion=True)
 
 
 def _tolerated(case: Case) -> set[str]:

@@ -1,41 +1,9 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from kensa.records.trial import Judgement, Message, Step
 from kensa.reports.html import page as html
-from made_runs import case, hostile, refund_trial, run, showcase
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[*QUIET, "--disable-quic"]
-        )
-        yield chromium
-        chromium.close()
-
-
-@pytest.fixture
-def view(browser, tmp_path):
-    """Opens a run's page offline. It may raise nothing, ask nothing and load nothing."""
-    context = browser.new_context(offline=True, viewport={"width": 1280, "height": 900})
-    page, file, surprises = context.new_page(), tmp_path / "report.html", []
-    for event in ("pageerror", "console", "dialog"):
-        page.on(event, lambda what: surprises.append(what))
-    page.on("request", lambda asked: asked.url == file.as_uri() or surprises.append(asked.url))
-
-    def open_page(result):
-        file.write_bytes(html.render_html(result))
-        page.goto(file.as_uri())
-        return page
-
-    yield open_page
-    context.close()
-    assert surprises == []
+from made_runs import case, hostile, refund_trial, run, showcase, tool, trial
 
 
 def shown(page):
@@ -43,10 +11,21 @@ def shown(page):
 
 
 def opened(page, label):
-    item = page.locator(".case", has=page.get_by_text(label, exact=True))
-    item.locator("summary.row").click()
-    item.locator(".trial").first.wait_for()
-    return item
+    page.locator(".case").get_by_role("link", name=label, exact=True).click()
+    return page.locator(".case[open]")
+
+
+def chosen(page):
+    return [picker.input_value() for picker in page.locator(".case[open] select").all()]
+
+
+def side(item, which, part):
+    """The texts of this part in the left (1) or right (2) trial."""
+    return item.locator(f".pair > :nth-child({which}) {part}").all_inner_texts()
+
+
+def compared(view, passing, failing):
+    return opened(view(run(case("a", [trial("p", *passing), trial("f", *failing)]))), "a")
 
 
 def test_filters_combine(view):
@@ -66,19 +45,140 @@ def test_filters_combine(view):
 
 
 def test_a_passing_and_a_failing_trial_stand_side_by_side(view):
-    left, right = opened(view(showcase()), "damaged").locator(".trial").all()
+    item = opened(view(showcase()), "damaged")
+    left, right = item.locator(".step[data-kind=tool]").all()
     assert left.bounding_box()["y"] == right.bounding_box()["y"]
-    expect(left.locator(".differs").first).to_contain_text('"amount": 29}')
-    expect(right.locator(".differs").first).to_contain_text('"amount": 290}')
-    expect(left).to_contain_text("Is polite.")
-    right.locator("select").select_option(index=2)
-    expect(right).not_to_contain_text("290")
-    expect(left.locator(".differs")).to_have_count(0)
+    assert side(item, 1, "mark") == ["29", "29", "$29."]
+    assert side(item, 2, "mark") == ["290", "290", "$290."]
+    expect(item.locator(".key")).to_contain_text("in another order")
+    item.get_by_label("Only differences").check()
+    expect(item.locator(".step:visible")).to_have_count(4)
+    item.locator("[name=right]").select_option("3")
+    expect(item.locator(".trials")).not_to_contain_text("290")
+    expect(item.locator("mark")).to_have_count(0)
+
+
+A, B, C = (tool("get", n=number) for number in (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("passing", "failing", "left", "right"),
+    [
+        ([A, B, C], [B, C, A], ["in another order"], ["in another order"]),
+        ([A, B], [A, A, B], [], ["repeated"]),
+        ([A, B], [B], ["only here"], []),
+        ([A], [tool("get", status="error", n=1), A], [], ["only here"]),
+        ([A], [tool("get", status="error", n=1)], [], ["failed"]),
+        ([tool("set", x=1, y={"a": 1, "b": 2})], [tool("set", y={"b": 2.0, "a": 1}, x=1)], [], []),
+        ([tool("set", x=1, ids=["a", "c"])], [tool("set", x=1, ids=["a", "b", "c"])], [], ['"b"']),
+        ([tool("set", ids=[1, 2])], [tool("set", ids=[2, 1])], ["1", "2"], ["2", "1"]),
+        ([tool("set", id=2**60)], [tool("set", id=2**60 + 1)], [f"{2**60}"], [f"{2**60 + 1}"]),
+        ([tool("set", a={})], [tool("set", a=[])], ["{}"], ["[]"]),
+    ],
+)
+def test_only_what_differs_is_marked(view, passing, failing, left, right):
+    item = compared(view, passing, failing)
+    assert [side(item, which, ":is(mark, .change)") for which in (1, 2)] == [left, right]
+
+
+def test_trials_of_thousands_of_calls_are_aligned(view):
+    calls = [tool("get", n=number) for number in range(2500)]
+    item = compared(view, calls, [tool("new"), *calls[:2400], tool("get", n=-1), *calls[2401:]])
+    assert side(item, 2, ":is(mark, .change)") == ["only here", "-1"]
+
+
+def test_the_explained_pair_opens_or_the_trial_that_was_clicked(view):
+    amounts = (29, 5, 29, 290, 290)
+    page = view(run(case("a", [*map(refund_trial, amounts)])))
+    page.get_by_title("Trial 5").click()
+    assert chosen(page) == ["1", "5"]
+    page.get_by_title("Trial 3").click()
+    assert chosen(page) == ["3", "2"]
+    page.select_option("[name=left]", "4")
+    assert chosen(page) == ["4", "2"]
+    page.select_option("[name=right]", "")
+    expect(page.locator(".step[data-kind=tool]")).to_have_count(1)
+    stray = trial("f", tool("stray"), A)
+    page = view(run(case("b", [trial("p", A), trial("p", A), stray, trial("f"), trial("f")])))
+    opened(page, "b")
+    assert chosen(page) == ["1", "4"]
+
+
+def test_the_address_keeps_the_place_through_reload_and_back(view):
+    page = view(run(*(case(f"c {n}&", "pff", tags=[f"t{n % 2}"]) for n in range(80))))
+    page.select_option("#tag", "t1")
+    opened(page, "c 71&").locator("[name=right]").select_option("3")
+    shared = page.url
+    page.goto("about:blank")
+    page.goto(shared)
+    for _ in range(2):
+        assert (len(shown(page)), chosen(page)) == (40, ["1", "3"])
+        expect(page.locator(".case[open] .label")).to_be_in_viewport()
+        page.reload()
+    page.select_option("#tag", "")
+    page.go_back()
+    expect(page.locator("#shown")).to_have_text("40 of 80 cases")
+    page.goto("about:blank")
+    page.go_back()
+    expect(page.locator("#shown")).to_have_text("40 of 80 cases")
+    expect(page.locator("#tag")).to_have_value("t1")
+
+
+def test_the_worst_come_first_and_columns_sort(view):
+    dear = [trial("p", cost_usd=0.00004), trial("f", cost_usd=0.000002)]
+    page = view(run(case("c10", "pp"), case("c9", dear), case("c2", "ff"), case("c1", "ss")))
+    assert shown(page) == ["c2", "c9", "c1", "c10"]
+    expect(page.locator(".case").nth(1)).to_contain_text("$0.000042")
+    page.click("[data-sort=case]")
+    assert shown(page) == ["c1", "c2", "c9", "c10"]
+    page.click("[data-sort=passed]")
+    page.click("[data-sort=passed]")
+    page.reload()
+    assert shown(page) == ["c10", "c9", "c2", "c1"]
+    page.click("[data-sort=passed]")
+    assert shown(page) == ["c2", "c9", "c1", "c10"]
+
+
+def test_causes_and_changes_are_links(view):
+    page = view(showcase(baseline=run(case("no_receipt", "ppp"))))
+    page.locator("#causes").get_by_role("link", name="timeout error").click()
+    assert shown(page) == ["slow"]
+    page.locator("#causes").get_by_role("link", name="slow, trial 2").click()
+    assert (len(shown(page)), chosen(page)) == (5, ["1", "2"])
+    expect(page.locator(".case[open] .step")).to_contain_text("never ended")
+    page.locator("#comparison").get_by_role("link", name="no_receipt").click()
+    expect(page.locator(".case[open] .label")).to_have_text("no_receipt")
+
+
+def test_search_takes_words_in_any_order_and_reads_tracebacks(view):
+    page = view(showcase())
+    for words, found in [("search shop.py", ["slow"]), ("broken arrived", ["damaged"])]:
+        page.fill("#text", words)
+        assert shown(page) == found
+    page.fill("#text", '"broken arrived"')
+    assert shown(page) == []
+
+
+def test_a_trial_shows_its_prompt_and_why_things_failed(view):
+    sent = [Message(role="system", text="Be brief."), Message(role="user", text="Hello")]
+    steps = (
+        Step(kind="model", sent=sent, offered_tools=["get"]),
+        Step(kind="tool", name="get", status="error", text="KeyError: 7"),
+    )
+    rejected = Judgement(criteria="Is kind.", passed=False, reasoning="Too curt.")
+    cases = [case(name, [trial("f", *steps, judgements=[rejected])]) for name in "ab"]
+    page = view(run(*cases, case("broken", "e"), case("later", "s")))
+    assert side(opened(page, "b"), 1, "dd") == [
+        *("Be brief.", "Hello", "get", "KeyError: 7", "Is kind.", "Too curt.")
+    ]
+    expect(page.locator("#causes")).to_contain_text('judge rejected "Is kind." 2 trials in 2 cases')
+    expect(opened(page, "broken").locator(".ending")).to_contain_text("The API answered 500.")
+    expect(opened(page, "later").locator(".ending")).to_contain_text("not today")
 
 
 def test_the_waterfall_places_each_span_in_time(view):
-    pane = opened(view(showcase()), "damaged").locator(".trial").first
-    whole, *bars = [bar.bounding_box() for bar in pane.locator(".bar").all()]
+    item = opened(view(showcase()), "damaged")
+    whole, *bars = [bar.bounding_box() for bar in item.locator(".step:first-child .bar").all()]
     starts = [(bar["x"] - whole["x"]) / whole["width"] * 800 for bar in bars]
     assert starts == pytest.approx([0, 300, 500], abs=5)
 
@@ -105,8 +205,9 @@ def test_light_and_dark(view):
 
 def test_hostile_text_stays_text(view):
     page = view(hostile())
-    page.locator("summary.row").first.click()
+    page.locator(".case .label").first.click()
     expect(page.locator(".step")).to_have_count(6)
+    expect(page.locator(".cause").first).to_contain_text("onerror")
     for part in ("header + main > .notice", ".label", ".tag", ".failure", ".step", "#comparison"):
         expect(page.locator(part).first).to_contain_text("</script><img src=x onerror=alert(1)>")
     expect(page.locator("img")).to_have_count(0)
@@ -139,5 +240,5 @@ def test_500_cases_draw_trials_only_on_demand(view, monkeypatch):
     assert shown(page) == ["case_499"]
     item = opened(page, "case_499")
     expect(item.locator(".step")).to_have_count(13)
-    item.locator("select").first.select_option(index=3)
+    item.locator("select").first.select_option("4")
     expect(item).to_contain_text("did not fit in the page")

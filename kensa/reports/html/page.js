@@ -1,123 +1,143 @@
-// Filters the cases, and draws a case's trials when it is opened. Text only ever enters as text.
-"use strict";
+// The address holds the filters, the order and the open trials. The page only ever follows it.
 
 const byId = (id) => document.getElementById(id);
 const cases = [...document.querySelectorAll(".case")];
+const FILTERS = ["text", "verdict", "tag", "cause"];
+const NO_CASE = { case: "", trial: "", left: "", right: "" };
 const searchTexts = new Map();
+let drawn = {};
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter(Boolean));
-  return node;
+const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+function go(wanted, { replace = false } = {}) {
+  const address = new URLSearchParams(Object.entries(wanted).filter(([, value]) => value));
+  history[replace ? "replaceState" : "pushState"](null, "", `#${address}`);
+  follow();
 }
-
-const trialsOf = (item) => JSON.parse(item.querySelector("script").textContent);
 
 function searchText(item) {
   if (!searchTexts.has(item)) {
-    const shown = item.querySelectorAll("summary.row, .body > p, .failure");
-    const steps = trialsOf(item).flatMap((trial) => trial.entries);
-    const words = [
-      ...[...shown].map((node) => node.textContent),
-      ...new Set(steps.flatMap((step) => [step.name, ...step.texts.map(([, text]) => text)])),
-    ];
-    searchTexts.set(item, words.join("\n").toLowerCase());
+    const words = new Set([...item.querySelectorAll("summary.row, .body > p")].map((node) => node.textContent));
+    for (const trial of trialsOf(item)) {
+      for (const text of [trial.title, ...trial.notes, ...trial.texts.map(([, each]) => each)]) words.add(text);
+      for (const step of trial.entries) {
+        words.add(step.name);
+        for (const [, text] of step.texts) words.add(text);
+      }
+    }
+    searchTexts.set(item, [...words].join("\n").toLowerCase());
   }
   return searchTexts.get(item);
 }
 
 function filter() {
-  const text = byId("text").value.trim().toLowerCase();
-  const verdict = byId("verdict").value;
-  const tag = byId("tag").value;
+  const [text, verdict, tag, cause] = FILTERS.map((name) => byId(name).value);
+  const words = [...text.toLowerCase().matchAll(/"([^"]+)"|\S+/g)].map((found) => found[1] ?? found[0]);
   const matches = (item) =>
     (verdict === "fails-run" ? "failsRun" in item.dataset : !verdict || item.dataset.verdict === verdict) &&
     (!tag || [...item.querySelectorAll(".tag")].some((node) => node.textContent === tag)) &&
-    (!text || searchText(item).includes(text));
+    (!cause || item.dataset.causes.split(" ").includes(cause)) &&
+    words.every((word) => searchText(item).includes(word));
   for (const item of cases) item.hidden = !matches(item);
   const shown = cases.filter((item) => !item.hidden).length;
   byId("shown").textContent = `${shown} of ${cases.length} cases`;
   byId("none").hidden = shown > 0;
 }
 
-const endOf = (step) => (step.start_ms ?? 0) + (step.duration_ms ?? 0);
-const textKey = (step, [name, text]) => JSON.stringify([step.kind, step.name, name, text]);
-
-function drawStep(step, scaleMs, textsBeside) {
-  const title = element(
-    "div",
-    "title",
-    element("span", "kind", step.kind),
-    step.name && element("b", "", step.name),
-    step.problem && element("b", "fail", step.problem),
-    element("span", "muted", step.facts),
-  );
-  const row = element("div", "step", title);
-  row.dataset.kind = step.kind;
-  row.style.setProperty("--depth", Math.min(step.depth, 8));
-  if (step.start_ms !== null && step.duration_ms !== null) {
-    const bar = element("span", "bar");
-    bar.style.left = `${(100 * step.start_ms) / scaleMs}%`;
-    bar.style.width = `${(100 * step.duration_ms) / scaleMs}%`;
-    row.append(element("span", "track", bar));
-  }
-  const texts = step.texts.flatMap(([name, text]) => {
-    const differs = step.kind === "tool" && textsBeside && !textsBeside.has(textKey(step, [name, text]));
-    const value = element("dd", "", element("pre", differs ? "differs" : "", text));
-    if (differs) value.title = "Not in the other trial";
-    return [name && element("dt", "", name), value];
-  });
-  if (texts.length) row.append(element("div", "texts", element("dl", "", ...texts)));
-  return row;
-}
-
-function drawTrial(trial, beside, scaleMs) {
-  const textsBeside =
-    beside && new Set(beside.entries.flatMap((step) => step.texts.map((text) => textKey(step, text))));
-  return [
-    element("p", "muted", trial.facts),
-    ...trial.entries.map((step) => drawStep(step, scaleMs, textsBeside)),
-    ...trial.notes.map((note) => element("p", "flaky", note)),
-    ...trial.texts.map(([name, text]) =>
-      element("details", "", element("summary", "muted", name), element("pre", "", text)),
-    ),
-  ];
-}
-
-// A passing trial goes beside a failing one, on one time scale.
-function drawTrials(item) {
-  const trials = trialsOf(item);
-  const passing = trials.find((trial) => trial.status === "pass");
-  const failing = trials.find((trial) => trial.status === "fail" || trial.status === "error");
-  const chosen = passing && failing ? [passing, failing] : [failing ?? passing ?? trials[0]].filter(Boolean);
-  const pickers = chosen.map((trial) => {
-    const picker = element("select");
-    picker.ariaLabel = "Trial";
-    for (const each of trials) picker.add(new Option(`Trial ${each.index}: ${each.outcome}`));
-    picker.selectedIndex = trials.indexOf(trial);
-    return picker;
-  });
-  const panes = pickers.map((picker) => element("div", "trial", picker));
-  const draw = () => {
-    const shown = pickers.map((picker) => trials[picker.selectedIndex]);
-    const scaleMs = Math.max(1e-6, ...shown.flatMap((trial) => trial.entries.map(endOf)));
-    shown.forEach((trial, side) => {
-      pickers[side].className = trial.status;
-      while (pickers[side].nextSibling) pickers[side].nextSibling.remove();
-      panes[side].append(...drawTrial(trial, shown[1 - side], scaleMs));
-    });
+// With no order, the worst come first. A case that lacks the value comes last either way.
+function sort(order) {
+  const [column, sign] = order.startsWith("-") ? [order.slice(1), -1] : [order, 1];
+  const { compare } = new Intl.Collator(undefined, { numeric: true });
+  const byColumn = (...items) => {
+    const [a, b] = items.map((item) => item.dataset[column]);
+    return !a || !b ? !a - !b : sign * (["case", "verdict"].includes(column) ? compare(a, b) : a - b);
   };
-  for (const picker of pickers) picker.addEventListener("change", draw);
-  item.querySelector(".trials").replaceChildren(...panes);
-  draw();
+  for (const item of cases.toSorted(byColumn)) byId("list").append(item);
+  for (const button of document.querySelectorAll("[data-sort]")) {
+    button.dataset.arrow = button.dataset.sort !== column ? "" : sign > 0 ? " ↑" : " ↓";
+  }
 }
 
-for (const item of cases) item.addEventListener("toggle", () => drawTrials(item), { once: true });
-byId("filters").addEventListener("input", filter);
+// The trials that the address names; else the pair that the explanation describes.
+function chosenTrials(item, trials, now) {
+  const numbered = (index) => trials.find((trial) => String(trial.index) === index);
+  if (numbered(now.left)) return [numbered(now.left), numbered(now.right)];
+  const [good, bad] = item.dataset.explained.split(" ").map(numbered);
+  const passing = good ?? trials.find((trial) => trial.status === "pass");
+  const failed = trials.filter((trial) => trial.cause);
+  const ofCause = [bad, ...failed].find((trial) => trial && String(trial.cause) === now.cause);
+  const failing = ofCause ?? bad ?? failed[0];
+  const asked = numbered(now.trial);
+  const pair = asked?.status === "pass" ? [asked, failing] : [passing, asked ?? failing];
+  return pair.some(Boolean) ? pair.filter(Boolean) : trials.slice(0, 1);
+}
+
+function follow() {
+  const now = place();
+  for (const name of FILTERS) {
+    const control = byId(name);
+    if (control.value !== (now[name] ?? "")) control.value = now[name] ?? "";
+    if (control.selectedIndex < 0) control.value = "";
+  }
+  filter();
+  if (now.sort !== drawn.sort) sort(now.sort ?? "");
+  const wanted = cases.find((item) => item.dataset.case === now.case);
+  for (const item of cases) if (item.open && item !== wanted) item.open = false;
+  if (wanted && [...Object.keys(NO_CASE), "cause"].some((name) => now[name] !== drawn[name])) {
+    const trials = trialsOf(wanted);
+    if (trials.length) drawTrials(wanted, trials, ...chosenTrials(wanted, trials, now));
+  }
+  if (wanted) wanted.open = true;
+  drawn = now;
+}
+
+function reveal() {
+  const target = document.querySelector(".case[open]:not([hidden])");
+  (target ?? (Object.keys(place()).length ? byId("cases") : null))?.scrollIntoView();
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest('a[href^="#"]');
+  const row = event.target.closest("summary.row");
+  const column = event.target.closest("[data-sort]")?.dataset.sort;
+  if (column) go({ ...place(), sort: { [column]: `-${column}`, [`-${column}`]: "" }[place().sort] ?? column });
+  if (!(link || row) || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const item = event.target.closest(".case");
+  const target = link
+    ? Object.fromEntries(new URLSearchParams(link.hash.slice(1)))
+    : { case: item.open ? "" : item.dataset.case };
+  if (item) {
+    // The row stays under the pointer, though a case above it may close.
+    const before = item.getBoundingClientRect().top;
+    go({ ...place(), ...NO_CASE, ...target });
+    scrollBy(0, item.getBoundingClientRect().top - before);
+  } else {
+    go(target);
+    reveal();
+  }
+});
+byId("filters").addEventListener("input", ({ target }) => {
+  // A word that is being typed is one step back, not one for each letter.
+  go({ ...place(), [target.id]: target.value }, { replace: target.id === "text" && "text" in place() });
+});
+byId("list").addEventListener("change", ({ target }) => {
+  if (!target.matches("select")) return;
+  const body = target.closest(".body");
+  const [left, right] = [...body.querySelectorAll("select")].map((picker) => picker.value);
+  go({ ...place(), trial: "", left, right });
+  body.querySelector(`[name=${target.name}]`).focus();
+});
 byId("theme").addEventListener("click", () => {
   const root = document.documentElement.style;
   const isDark = root.colorScheme ? root.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   root.colorScheme = isDark ? "light" : "dark";
 });
-filter();
+// A browser may put old values into the controls after a reload or Back, and fires no input event.
+addEventListener("pageshow", follow);
+addEventListener("hashchange", () => {
+  follow();
+  reveal();
+});
+follow();
+reveal();

@@ -3,124 +3,128 @@
 import base64
 import hashlib
 import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
 import msgspec
 
 from kensa.core.text import dollars
-from kensa.records.run import Case, Run, Summary
+from kensa.records.plan import CaseKey
+from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
-from kensa.reports import changes, overview, wording
-from kensa.reports.failures import failures_in
-from kensa.reports.trials import entries, trial_facts, trial_notes
+from kensa.reports import changes, failures, overview, wording
+from kensa.reports.html.plot import reliability_plot
+from kensa.reports.trials import OFFERED, SYSTEM, entries, trial_facts, trial_notes
+from kensa.results.causes import causes_of
+from kensa.results.whole_trials import whole_trial
 
 # What a browser opens in a moment. Past it, trials keep their outcome and lose their steps.
 _DETAIL_BUDGET_BYTES = 20_000_000
+# One trial that is read from its log may not use up the room of the others.
+_TRIAL_SHARE = 10
 _LEFT_OUT = "The steps of this trial did not fit in the page: `kensa show` has them."
-_LEFT, _RIGHT, _TOP, _BOTTOM = 44, 364, 14, 154
-_MAX_POINTS = 20
-_MAX_TICKS = 10
+_SCRIPTS = ("align.js", "trials.js", "page.js")
 
 
 def render_html(run: Run) -> bytes:
-    assets = files("kensa.reports.html")
-    template, style, script = (
-        assets.joinpath(name).read_text("utf-8") for name in ("page.jinja", "page.css", "page.js")
-    )
+    def asset(name: str) -> str:
+        return files("kensa.reports.html").joinpath(name).read_text("utf-8")
+
+    script = "\n".join(['"use strict";', *map(asset, _SCRIPTS)])
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"line": wording.line, "dollars": dollars}
-    cases = wording.by_concern(run.cases)
-    page = environment.from_string(template).generate(
+    cases, causes = wording.by_concern(run.cases), causes_of(run.cases)
+    cause_numbers: defaultdict[CaseKey, dict[int, int]] = defaultdict(dict)
+    for number, cause in enumerate(causes, 1):
+        for each in cause.struck:
+            cause_numbers[each.case.key] |= {trial.index: number for trial in each.trials}
+    data = _TrialData(run.run_id, cause_numbers)
+    page = environment.from_string(asset("page.jinja")).generate(
         run=run,
-        cases=list(zip(cases, _trial_data(cases), strict=True)),
+        cases=list(zip(cases, data.of_cases(cases), strict=True)),
+        shared=_inert(msgspec.json.encode(list(data.shared))),
+        causes=causes,
+        cause_numbers=cause_numbers,
         labels=wording.case_labels(run),
         plot=reliability_plot(run.summary),
         tags=sorted({tag for case in cases for tag in case.tags}),
-        style=style,
+        style=asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        address=lambda **place: f"#{urlencode(place)}",
         wording=wording,
         overview=overview,
         changes=changes,
-        failures_in=failures_in,
+        failures=failures,
     )
     document = io.BytesIO()
     document.writelines(part.encode() for part in page)
     return document.getvalue()
 
 
-def _trial_data(cases: list[Case]) -> list[str]:
-    """JSON for each case. Every case's first trial of each status has first call on the budget."""
-    places = [(at, trial) for at, case in enumerate(cases) for trial in case.trials]
-    firsts = {(at, trial.status): trial.index for at, trial in reversed(places)}
-    places.sort(key=lambda place: firsts[place[0], place[1].status] != place[1].index)
-    room = _DETAIL_BUDGET_BYTES
-    encoded: list[dict[int, bytes]] = [{} for _ in cases]
-    for at, trial in places:
-        encoded[at][trial.index] = data = msgspec.json.encode(_view(trial, detailed=room > 0))
-        room -= len(data)
-    arrays = (b"[%s]" % b",".join(data for _, data in sorted(each.items())) for each in encoded)
-    # Only `<` can end a script element.
-    return [array.replace(b"<", b"\\u003c").decode() for array in arrays]
+class _TrialData:
+    def __init__(self, run_id: str, causes: Mapping[CaseKey, dict[int, int]]) -> None:
+        self.shared: dict[str, int] = {}
+        """The system prompts and lists of tools, which most trials repeat, each with its number."""
+        self._run_id = run_id
+        self._causes = causes
+        self._room = _DETAIL_BUDGET_BYTES
+
+    def of_cases(self, cases: Sequence[Case]) -> list[str]:
+        """JSON for each. The trials that a case opens with have first call on the budget."""
+        places = [(at, trial) for at, case in enumerate(cases) for trial in case.trials]
+        firsts = {(at, trial.status): trial.index for at, trial in reversed(places)}
+
+        def is_opened(at: int, trial: Trial) -> bool:
+            return trial.index in (cases[at].explained_trials or [firsts[at, trial.status]])
+
+        encoded: list[dict[int, bytes]] = [{} for _ in cases]
+        for at, trial in sorted(places, key=lambda place: not is_opened(*place)):
+            encoded[at][trial.index] = self._encoded(cases[at], trial)
+        arrays = (b"[%s]" % b",".join(data for _, data in sorted(each.items())) for each in encoded)
+        return [*map(_inert, arrays)]
+
+    def _encoded(self, case: Case, trial: Trial) -> bytes:
+        cause, detailed = self._causes[case.key].get(trial.index), self._room > 0
+        is_cut = detailed and trial.omitted_steps
+        for told in [whole_trial(self._run_id, trial), trial] if is_cut else [trial]:
+            data = msgspec.json.encode(self._view(told, detailed=detailed) | {"cause": cause})
+            if len(data) <= _DETAIL_BUDGET_BYTES // _TRIAL_SHARE:
+                break
+        self._room -= len(data)
+        return data
+
+    def _view(self, trial: Trial, *, detailed: bool) -> dict[str, Any]:
+        texts = [("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output)]
+        if not detailed:
+            texts = [("Message", failures.gist(trial))]
+        return {
+            "index": trial.index,
+            "status": trial.status,
+            "title": f"Trial {trial.index}: {wording.MARKS[trial.status]} {wording.outcome(trial)}",
+            "facts": trial_facts(trial),
+            "detailed": detailed,
+            "notes": trial_notes(trial) if detailed else [_LEFT_OUT],
+            "entries": [
+                entry._asdict() | {"texts": [self._once(*text) for text in entry.texts]}
+                for entry in (entries(trial) if detailed else [])
+            ],
+            "texts": [(name, wording.block(text)) for name, text in texts if text],
+        }
+
+    def _once(self, name: str, text: str) -> tuple[str, str | int]:
+        if name not in (SYSTEM, OFFERED):
+            return name, text
+        self._room -= 0 if text in self.shared else len(text.encode())
+        return name, self.shared.setdefault(text, len(self.shared))
 
 
-def _view(trial: Trial, *, detailed: bool) -> dict[str, Any]:
-    texts = [("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output)]
-    return {
-        "index": trial.index,
-        "status": trial.status,
-        "outcome": f"{wording.MARKS[trial.status]} {wording.outcome(trial)}",
-        "facts": trial_facts(trial),
-        "notes": trial_notes(trial) if detailed else [_LEFT_OUT],
-        "entries": [entry._asdict() for entry in entries(trial)] if detailed else [],
-        "texts": [(name, wording.block(text)) for name, text in texts if text and detailed],
-    }
-
-
-class Point(NamedTuple):
-    k: int
-    x: float
-    y: float
-    chance: float
-
-
-class Plot(NamedTuple):
-    pass_hat_k: list[Point]
-    pass_at_k: list[Point]
-    ticks: list[Point]
-    levels: list[tuple[float, float]]
-    """Each grid line's chance and height."""
-    left: int = _LEFT
-    right: int = _RIGHT
-    bottom: int = _BOTTOM
-
-
-def reliability_plot(summary: Summary) -> Plot | None:
-    """None for a smoke check, which has one point."""
-    most = len(summary.pass_hat_k)
-    if most < 2:
-        return None
-    ks = sorted({1 + round(step * (most - 1) / (_MAX_POINTS - 1)) for step in range(_MAX_POINTS)})
-
-    def curve(chances: dict[str, float]) -> list[Point]:
-        across = (_RIGHT - _LEFT) / (most - 1)
-        return [
-            Point(k, round(_LEFT + (k - 1) * across, 1), _height(chances[str(k)]), chances[str(k)])
-            for k in ks
-        ]
-
-    every = curve(summary.pass_hat_k)
-    return Plot(
-        pass_hat_k=every,
-        pass_at_k=curve(summary.pass_at_k),
-        ticks=every[:: -(-len(every) // _MAX_TICKS)],
-        levels=[(chance, _height(chance)) for chance in (0, 0.25, 0.5, 0.75, 1)],
-    )
-
-
-def _height(chance: float) -> float:
-    return round(_BOTTOM - chance * (_BOTTOM - _TOP), 1)
+def _inert(json: bytes) -> str:
+    """Only `<` can end a script element."""
+    return json.replace(b"<", b"\\u003c").decode()

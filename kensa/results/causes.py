@@ -38,6 +38,12 @@ class Struck:
     case: Case
     trials: list[Trial]
 
+    @property
+    def explained(self) -> Trial | None:
+        """The one that the case's explanation starts with, if that is among these."""
+        pair = self.case.explained_trials or ()
+        return next((trial for trial in self.trials if trial.index in pair), None)
+
 
 @dataclass(frozen=True)
 class CauseGroup:
@@ -55,10 +61,12 @@ class CauseGroup:
     @property
     def example(self) -> tuple[Case, Trial]:
         """The worst case; for a suspect tool, the one with most pairs of trials to show it."""
-        chosen = self.struck[0]
-        if self.suspect_tool:
-            chosen = max(self.struck, key=lambda e: len(e.trials) * tally_of(e.case.trials).passes)
-        return chosen.case, chosen.trials[0]
+
+        def clearness(each: Struck) -> tuple[bool, int]:
+            return bool(each.explained), len(each.trials) * tally_of(each.case.trials).passes
+
+        chosen = max(self.struck, key=clearness) if self.suspect_tool else self.struck[0]
+        return chosen.case, chosen.explained or chosen.trials[0]
 
 
 def diagnosed(run: Run) -> Run:

@@ -1,5 +1,6 @@
 """Finds what each request to a model adds to the conversation, so no history is kept twice."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +19,7 @@ class Prompts:
     """Is told of one trial's model calls, in order."""
 
     def __init__(self, tools: Sequence[ToolCall]) -> None:
-        self._tools = tools
-        self._returned_by: dict[str, str] | None = None
+        self._tools = deque(tools)
         self._system: list[Said] = []
         self._offered: list[str] = []
         self._is_first = True
@@ -37,18 +37,27 @@ class Prompts:
         offers = (list(offered_tools(span.attributes)) for span in spans)
         before, self._offered = self._offered, next(filter(None, offers), [])
         self._system, self._is_first = system or self._system, False
-        return [*map(self._message, said)], None if self._offered == before else self._offered
+        returned = self._results_before(spans[0].start_ns)
+        messages = [_message(each, returned) for each in said]
+        return messages, None if self._offered == before else self._offered
 
-    def _message(self, said: Said) -> Message:
-        if isinstance(request := said.value, ToolRequest):
-            return Message(role=said.role, tool=request.name, text=_text(request.arguments))
-        if said.role != "tool":
-            return Message(role=said.role, text=said.value)
-        if self._returned_by is None:
-            self._returned_by = {_text(call.result): call.name for call in self._tools}
-        text = _text(parsed(said.value))
-        tool = self._returned_by.get(text)
-        return Message(role="tool", tool=tool, text=None if tool else text)
+    def _results_before(self, start_ns: int) -> defaultdict[str, deque[str]]:
+        """The tools that ran since the last request, by what they returned."""
+        returned: defaultdict[str, deque[str]] = defaultdict(deque)
+        while self._tools and self._tools[0].start_ns <= start_ns:
+            call = self._tools.popleft()
+            returned[_text(call.result)].append(call.name)
+        return returned
+
+
+def _message(said: Said, returned: defaultdict[str, deque[str]]) -> Message:
+    if isinstance(request := said.value, ToolRequest):
+        return Message(role=said.role, tool=request.name, text=_text(request.arguments))
+    if said.role != "tool":
+        return Message(role=said.role, text=said.value)
+    if tools := returned[text := _text(parsed(said.value))]:
+        return Message(role="tool", tool=tools.popleft())
+    return Message(role="tool", text=text)
 
 
 def _said_in(span: Span) -> list[Said]:

@@ -82,7 +82,7 @@ Last output:
     </testcase>
     <system-out>Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
 5 cases, 15 trials, measured, 4.2s
-assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+assertion at test_shop.py:14 (4 trials in 2 cases)
   assert False
   kensa show 20260301-120000-ab12 -k no_receipt --trial 1
 timeout error (1 trial in 1 case)
@@ -144,7 +144,7 @@ Run `20260301-120000-ab12`: 5 cases, 15 trials, measured, 4.2s
 
 ### Causes
 
-#### assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+#### assertion at test_shop.py:14 (4 trials in 2 cases)
 
 no_receipt (3), damaged (1)
 
@@ -271,11 +271,11 @@ def test_github(step_summary):
     lines = announced(showcase())
     assert lines == snapshot(
         [
-            "::error file=agent/tests/evals/test_shop.py,line=14,title=assertion at tests/evals/test_shop.py%3A14 (3 trials in 1 case)::no_receipt (3)%0Aassert False%0Akensa show 20260301-120000-ab12 -k no_receipt --trial 1",
+            "::error file=agent/tests/evals/test_shop.py,line=14,title=assertion at test_shop.py%3A14 (3 trials in 1 case)::no_receipt (3)%0Aassert False%0Akensa show 20260301-120000-ab12 -k no_receipt --trial 1",
             '::error file=agent/tests/evals/test_shop.py,line=10,title=timeout error (1 trial in 1 case)::slow (1)%0ATimed out after 5 s.%0AStack:%0A  File "shop.py", line 3 in search%0ALast output:%0A  searching%0A2 passed without `search`; 1 failed with it.%0Akensa show 20260301-120000-ab12 -k slow --trial 2',
             "::warning title=Kensa::--no-judge let judge checks through.",
             "::warning title=Kensa::`lookup` was never seen to run. (order_status)",
-            "::warning file=agent/tests/evals/test_shop.py,line=14,title=assertion at tests/evals/test_shop.py%3A14 (1 trial in 1 case)::damaged (1)%0Aassert 290 == 29%0AThe refund was wrong.%0A2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.%0Akensa show 20260301-120000-ab12 -k damaged --trial 2",
+            "::warning file=agent/tests/evals/test_shop.py,line=14,title=assertion at test_shop.py%3A14 (1 trial in 1 case)::damaged (1)%0Aassert 290 == 29%0AThe refund was wrong.%0A2 passed with `issue_refund(amount=29)`; 1 failed with `issue_refund(amount=290)`.%0Akensa show 20260301-120000-ab12 -k damaged --trial 2",
         ]
     )
     assert f"file=agent/{FILE},line=14," in lines[0]

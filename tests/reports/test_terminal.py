@@ -20,7 +20,7 @@ def test_summary():
 Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)
 Run 20260301-120000-ab12: 5 cases, 15 trials, measured, 4.2s
 
-✗ assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)
+✗ assertion at test_shop.py:14 (4 trials in 2 cases)
   no_receipt (3), damaged (1)
   no_receipt, trial 1  tests/evals/test_shop.py:14
     assert False
@@ -68,7 +68,7 @@ def test_plain_lines():
     assert verdict_lines(showcase()) == snapshot(
         [
             "2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped); 5 cases, 15 trials, measured, 4.2s",
-            "Cause: assertion at tests/evals/test_shop.py:14 (4 trials in 2 cases)",
+            "Cause: assertion at test_shop.py:14 (4 trials in 2 cases)",
             "Cause: timeout error (1 trial in 1 case)",
             "fail    no_receipt    0/3 ✗✗✗",
             "error   slow          2/3 ✓!✓",
@@ -157,7 +157,7 @@ Against 20260201-090000-0001: the suite regressed, and 1 case regressed.
   gone       d  5/5 → none
   lower      b  5/5 → 4/5   within noise
 
-✗ assertion at tests/evals/test_shop.py:14 (5 trials in 1 case)
+✗ assertion at test_shop.py:14 (5 trials in 1 case)
   a, trial 1  tests/evals/test_shop.py:14
     assert False
   kensa show 20260301-120000-ab12 -k a --trial 1

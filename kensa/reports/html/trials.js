@@ -98,7 +98,8 @@ function drawTrials(item, trials, left, right) {
   );
   for (const row of rows) {
     const pair = element("div", "pair", ...row.map((cell) => drawStep(cell, scaleMs)));
-    pair.classList.toggle("alike", !pair.querySelector("mark, .change, .fail"));
+    const isLoneProblem = row.some((cell) => cell && !cell.twin && cell.step.problem);
+    pair.classList.toggle("alike", !isLoneProblem && !pair.querySelector("mark, .change"));
     box.append(pair);
   }
   box.append(element("div", "pair", ...shown.map(drawEnding)));

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli.output import HtmlOption, JsonOption, JsonReportOption, JunitOption, MarkdownOption
+from kensa.cli.output import Flags, JsonOption, with_options
+from kensa.core.options import REPORT_OPTIONS
 
 commands = typer.Typer()
 
@@ -23,9 +24,9 @@ def runs(
     as_json: JsonOption = False,
 ) -> None:
     """List the stored runs, newest first."""
-    from kensa.cli import looking_back
+    from kensa.cli import stored_runs
 
-    looking_back.list_runs(limit, as_json)
+    stored_runs.list_runs(limit, as_json)
 
 
 @commands.command()
@@ -40,25 +41,23 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show a stored run, a case, or one trial."""
-    from kensa.cli import looking_back
+    from kensa.cli import stored_runs
 
-    looking_back.show(run, keyword, trial, as_json)
+    stored_runs.show(run, keyword, trial, as_json)
 
 
 @commands.command()
+@with_options(*REPORT_OPTIONS)
 def report(
     run: _Run = None,
-    junit_xml: JunitOption = None,
-    json_report: JsonReportOption = None,
-    markdown_report: MarkdownOption = None,
-    html_report: HtmlOption = None,
+    *,
+    flags: Flags,
     as_json: JsonOption = False,
 ) -> None:
     """Write a stored run in any report format."""
-    from kensa.cli import looking_back
+    from kensa.cli import stored_runs
 
-    files = looking_back.report_files(junit_xml, json_report, markdown_report, html_report)
-    looking_back.report(run, files, as_json)
+    stored_runs.report(run, flags, as_json)
 
 
 @commands.command()
@@ -68,12 +67,13 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed since a baseline, and exit as `kensa eval --baseline` would."""
-    from kensa.cli import looking_back
+    from kensa.cli import stored_runs
 
-    raise typer.Exit(looking_back.compare(base, run, as_json))
+    raise typer.Exit(stored_runs.compare(base, run, as_json))
 
 
 @commands.command()
+@with_options(*REPORT_OPTIONS)
 def merge(
     shards: Annotated[
         list[str], typer.Argument(metavar="RUN...", help=f"The result of each shard. {_RUN}")
@@ -85,14 +85,11 @@ def merge(
         float | None,
         typer.Option(metavar="R", help="The suite's gate. By default, that of the shards."),
     ] = None,
-    junit_xml: JunitOption = None,
-    json_report: JsonReportOption = None,
-    markdown_report: MarkdownOption = None,
-    html_report: HtmlOption = None,
+    *,
+    flags: Flags,
     as_json: JsonOption = False,
 ) -> None:
     """Join the results of `kensa eval --shard` into one run."""
-    from kensa.cli import looking_back
+    from kensa.cli import stored_runs
 
-    files = looking_back.report_files(junit_xml, json_report, markdown_report, html_report)
-    raise typer.Exit(looking_back.merge(shards, baseline, min_suite_pass_rate, files, as_json))
+    raise typer.Exit(stored_runs.merge(shards, baseline, min_suite_pass_rate, flags, as_json))

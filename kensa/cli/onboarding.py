@@ -35,7 +35,13 @@ def doctor(as_json: JsonOption = False) -> None:
     from kensa.core.errors import ExitCode
     from kensa.importing.langfuse import CONNECTION_FILE, check_connection
     from kensa.onboarding.doctor import examine
+    from kensa.records.events import Request
+    from kensa.runner.jobs import new_job
+    from kensa.runner.runs import run_job
 
-    checkup = examine({"langfuse": check_connection} if CONNECTION_FILE.exists() else {})
+    checkup = examine(
+        lambda settings: run_job(new_job(Request(settings=settings), recorded=False)),
+        {"langfuse": check_connection} if CONNECTION_FILE.exists() else {},
+    )
     print_result(checkup, checkup.lines(), as_json=as_json)
     raise typer.Exit(ExitCode.PASSED if checkup.ready else ExitCode.FAILED)

@@ -1,15 +1,21 @@
-"""What the commands share: the console, the options for reports and JSON, and printing."""
+"""What the commands share: the console, the flags of the table of options, and printing."""
 
+import functools
+import inspect
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kensa.core.options import OPTIONS
+
 if TYPE_CHECKING:
     from rich.console import Console
 
+Flags = Mapping[str, Any]
+"""By the name of each option, its value as it was typed, or None."""
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -45,23 +51,42 @@ def print_result(result: object, lines: Iterable[object], *, as_json: bool) -> N
         print(one_line(scrub(str(line))).rstrip())
 
 
-def _file_option(*names: str, help: str) -> Any:
-    return typer.Option(*names, help=help, metavar="FILE", rich_help_panel="Reports")
+def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Put these rows of the table of options in the place of a command's `flags` parameter."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def with_flags(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in names}
+            flags = {name: None if value is False else value for name, value in given.items()}
+            command(**arguments, flags=flags)
+
+        parameters = [
+            each
+            for own in inspect.signature(command).parameters.values()
+            for each in (map(_parameter, names) if own.name == "flags" else [own])
+        ]
+        functools.update_wrapper(with_flags, command, ("__name__", "__doc__"))
+        with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        return with_flags
+
+    return decorate
 
 
-JunitOption = Annotated[
-    str | None, _file_option("--junit-xml", "--junit", help="Write JUnit XML, for CI.")
-]
-JsonReportOption = Annotated[
-    str | None, _file_option("--json-report", help="Write the result as JSON.")
-]
-MarkdownOption = Annotated[
-    str | None,
-    _file_option(
-        "--markdown-report", "--markdown", help="Write Markdown that fits a pull-request comment."
-    ),
-]
-HtmlOption = Annotated[
-    str | None,
-    _file_option("--html-report", "--html", help="Write one HTML page that works offline."),
-]
+def _parameter(name: str) -> inspect.Parameter:
+    """Values stay text here: flags, variables and pyproject.toml share one validator."""
+    option = OPTIONS[name]
+    flag = typer.Option(
+        option.flag,
+        *option.aliases,
+        help=option.help,
+        metavar=option.metavar,
+        rich_help_panel=option.panel,
+    )
+    is_switch = option.kind == "switch"
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if is_switch else None,
+        annotation=Annotated[bool, flag] if is_switch else Annotated[str | None, flag],
+    )

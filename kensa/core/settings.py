@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta
 
 from kensa.core.errors import UsageError
+from kensa.core.options import OPTIONS
 from kensa.records.plan import Marker
 from kensa.records.settings import Isolation, Price, Settings
 
@@ -35,10 +36,9 @@ _SECONDS = _Kind(
 )
 _RATE = _Kind(Annotated[float, Meta(ge=0, le=1)], "a rate from 0 to 1, such as 0.8")
 _SWITCH = _Kind(bool, "true or false")
-_TEXT = _Kind(str, "text")
 _PATTERNS = _Kind(list[str], "a list of regular expressions")
 
-_OPTIONS = {
+_KINDS = {
     "paths": _Kind(list[str], "a list of paths"),
     "trials": _TRIALS,
     "workers": _Kind(
@@ -46,36 +46,20 @@ _OPTIONS = {
         f"auto or a whole number from 1 to {MAX_WORKERS:,}",
     ),
     "isolation": _Kind(Isolation, "auto, fork, spawn or reuse"),
-    "trial_timeout": _SECONDS,
-    "judge_timeout": _SECONDS,
-    "no_judge": _SWITCH,
+    "seconds": _SECONDS,
+    "switch": _SWITCH,
+    "text": _Kind(str, "text"),
     "judge_result": _Kind(Literal["pass", "fail", "error"], "pass, fail or error"),
-    "judge_model": _TEXT,
     "judge_provider": _Kind(Literal["openai", "anthropic"], "openai or anthropic"),
-    "judge_base_url": _TEXT,
-    "strict": _SWITCH,
-    "min_pass_rate": _RATE,
-    "min_suite_pass_rate": _RATE,
-    "max_cost": _Kind(
+    "rate": _RATE,
+    "dollars": _Kind(
         Annotated[float, Meta(gt=0, le=sys.float_info.max)], "US dollars above 0, such as 2.50"
     ),
     "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
-    "fail_fast": _SWITCH,
-    "junit_xml": _TEXT,
-    "json_report": _TEXT,
-    "markdown_report": _TEXT,
-    "html_report": _TEXT,
     "prices": _Kind(dict[str, Any], "a table of models"),
-    "redact": _PATTERNS,
-    "replay_ignore": _PATTERNS,
+    "patterns": _PATTERNS,
 }
-_ONLY_IN_FILE = {"paths", "prices", "redact", "replay_ignore"}
 _CHOICES = {"workers", "isolation", "judge_result", "judge_provider"}
-_FIELDS = {
-    "trial_timeout": "trial_timeout_s",
-    "judge_timeout": "judge_timeout_s",
-    "max_cost": "max_cost_usd",
-}
 _MARKER_ARGUMENTS = {
     "trials": _TRIALS,
     "timeout_s": _SECONDS,
@@ -90,18 +74,18 @@ _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 def load_settings(flags: Mapping[str, Any] | None = None, *, start: Path | None = None) -> Settings:
     """`flags` maps option names, such as `trial_timeout`, to values; None means not given."""
     values = _from_pyproject(start or Path.cwd())
-    for name in _OPTIONS.keys() - _ONLY_IN_FILE:
-        variable = f"KENSA_{name.upper()}"
-        if text := os.environ.get(variable, "").strip():
-            values[name] = _parse(name, text, variable)
-    if "trials" in values:
-        values["default_trials"] = values.pop("trials")
-    return with_flags(Settings(**_by_field(values)), flags or {})
+    for name, option in OPTIONS.items():
+        if option.has_variable and (text := os.environ.get(option.variable, "").strip()):
+            values[name] = _parse(name, text, option.variable)
+    fields = _by_field(values)
+    if "trials" in fields:
+        fields["default_trials"] = fields.pop("trials")
+    return with_flags(Settings(**fields), flags or {})
 
 
 def with_flags(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     given = {
-        name: _parse(name, value, f"--{name.replace('_', '-')}")
+        name: _parse(name, value, OPTIONS[name].flag)
         for name, value in flags.items()
         if value is not None
     }
@@ -125,7 +109,7 @@ def parse_marker(args: tuple[Any, ...], arguments: Mapping[str, Any]) -> Marker:
 
 
 def _by_field(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {_FIELDS.get(name, name): value for name, value in values.items()}
+    return {OPTIONS[name].field or name: value for name, value in values.items()}
 
 
 def _from_pyproject(start: Path) -> dict[str, Any]:
@@ -142,7 +126,7 @@ def _from_pyproject(start: Path) -> dict[str, Any]:
     values = {}
     for key, value in _check(table, _Kind(dict[str, Any], "a table"), place).items():
         name = key.lower().replace("-", "_")
-        _require_known(name, _OPTIONS, f"{place} has no key")
+        _require_known(name, OPTIONS, f"{place} has no key")
         values[name] = _parse(name, value, f"{place} {key}")
     if "paths" in values:
         values["paths"] = [os.path.relpath(path.parent / each) for each in values["paths"]]
@@ -150,11 +134,11 @@ def _from_pyproject(start: Path) -> dict[str, Any]:
 
 
 def _parse(name: str, value: Any, place: str) -> Any:
-    kind = _OPTIONS[name]
+    kind = _KINDS[OPTIONS[name].kind]
     if isinstance(value, str):
         if kind is _SWITCH:
             value = _SWITCH_WORDS.get(value.lower(), value)
-        elif name in _CHOICES:
+        elif OPTIONS[name].kind in _CHOICES:
             value = int(value) if value.isdecimal() and len(value) < 10 else value.lower()
         elif kind.type == list[str]:
             value = [value]

@@ -6,9 +6,11 @@ import os
 import sys
 
 from kensa.process import platform
+from kensa.process.guard import stand_guard
 
 
 def main() -> None:
+    stand_guard()
     # Imports make many objects and little garbage. The driver turns collection back on.
     gc.disable()
     # Orders and news move off the standard streams, which belong to the user's code.

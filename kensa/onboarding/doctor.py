@@ -1,15 +1,13 @@
 """`kensa doctor`: says whether the project is ready for evals, and the cure for each problem."""
 
 import collections
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import msgspec
+from msgspec.structs import replace
 
-from kensa.core.errors import KensaError
+from kensa.core.errors import KensaError, StorageError, UsageError
 from kensa.core.settings import load_settings
 from kensa.core.text import clip, dollars
 from kensa.judge.client import choose_model
@@ -56,11 +54,11 @@ class Checkup:
         yield "Ready for evals." if self.ready else "Not ready for evals."
 
 
-def examine(connections: Connections) -> Checkup:
+def examine(run_evals: Callable[[Settings], Run], connections: Connections) -> Checkup:
     settings = load_settings()
     if SETTINGS_FILE.exists():
         update_settings()  # Refuses a damaged file before the agent has cost anything.
-    run = run_smoke_eval()
+    run = _run_smoke_eval(run_evals, settings)
     if isinstance(run, Run):
         trials = [trial for case in run.cases for trial in case.trials]
         diagnosis = diagnose(trials)
@@ -149,22 +147,13 @@ def _tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} ({times})" for name, times in counts.items()) or "none"
 
 
-def run_smoke_eval() -> Run | Diagnosis:
+def _run_smoke_eval(run_evals: Callable[[Settings], Run], settings: Settings) -> Run | Diagnosis:
     """The run, or why there is none."""
     if not SMOKE_EVAL.is_file():
         cure = "Run `kensa init --agent MODULE:FUNCTION` in the project's root."
         return Diagnosis("broken", f"There is no {SMOKE_EVAL} here.", cure)
-    # -P: as with the `kensa` command, no file of the project's stands in for one of our imports.
-    command = [sys.executable, "-P", "-m", "kensa", "eval", str(SMOKE_EVAL)]
-    finished = subprocess.run(
-        [*command, "--trials", "1", "--json", "--unrecorded"],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=False,
-    )
     try:
-        return msgspec.json.decode(finished.stdout, type=Run)
-    except msgspec.DecodeError:
-        said = clip(finished.stderr.decode(errors="replace").strip(), 4000)
+        return run_evals(replace(settings, paths=[str(SMOKE_EVAL)], trials=1))
+    except (UsageError, StorageError) as error:
         cure = f"Mend that. `kensa eval {SMOKE_EVAL}` shows more."
-        return Diagnosis("broken", f"The smoke eval could not run: {said}", cure)
+        return Diagnosis("broken", f"The smoke eval could not run: {clip(str(error), 4000)}", cure)

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,7 +40,9 @@ def die_with_parent(*, tidily: bool) -> None:
         _prctl()(_PR_SET_PDEATHSIG, int(signal.SIGTERM if tidily else signal.SIGKILL), 0, 0, 0)
 
 
-def start_worker(output: IO[bytes], keep_open: Iterable[int] = ()) -> tuple[Any, int, int]:
+def start_worker(
+    output: IO[bytes], keep_open: Iterable[int] = (), environment: Mapping[str, str] | None = None
+) -> tuple[Any, int, int]:
     """Start a pytest worker out of Ctrl-C's reach. Gives it, and the pipes from it and to it."""
     from_worker, its_stdout = os.pipe()
     its_stdin, to_worker = os.pipe()
@@ -49,6 +51,7 @@ def start_worker(output: IO[bytes], keep_open: Iterable[int] = ()) -> tuple[Any,
         stdin=its_stdin,
         stdout=its_stdout,
         stderr=output,
+        env=environment,
         pass_fds=tuple(keep_open),
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

@@ -19,6 +19,7 @@ class Request(Record, frozen=True, kw_only=True):
     settings: Settings
     keyword: str | None = None
     tags: list[str] = []
+    case_ids: list[str] = []
     pytest_args: list[str] = []
     only: list[CaseKey] | None = None
     shard: Shard | None = None

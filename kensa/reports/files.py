@@ -1,32 +1,138 @@
-"""Writes the report files that were asked for."""
+"""Writes the report files that were asked for, and never over a file of the user's."""
 
+import contextlib
+import os
 import pkgutil
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from kensa.core.errors import StorageError
-from kensa.core.files import write_file
+from kensa.core.errors import StorageError, UsageError
+from kensa.core.files import (
+    RESULTS_DIR,
+    RUNS_DIR,
+    remove_file,
+    require_writable,
+    write_file,
+    writing,
+)
+from kensa.core.options import OPTIONS, REPORT_FORMATS, ReportFormat
 from kensa.records.run import Run
 from kensa.records.settings import Settings
 
+_OPENING_BYTES = 2048
 
-def asked_for(settings: Settings) -> list[tuple[Path, str]]:
-    """Each file with the name of its renderer, so that a run loads only the formats it writes."""
-    formats = (
-        (settings.junit_xml, "kensa.reports.junit:render_junit"),
-        (settings.json_report, "kensa.results.store:encode_run"),
-        (settings.markdown_report, "kensa.reports.markdown:render_markdown"),
-        (settings.html_report, "kensa.reports.html.page:render_html"),
-    )
-    return [(Path(file), renderer) for file, renderer in formats if file]
+
+def asked_for(settings: Settings) -> list[tuple[Path, ReportFormat]]:
+    files = ((getattr(settings, each.option), each) for each in REPORT_FORMATS)
+    return [(Path(file), form) for file, form in files if file]
 
 
 def write_reports(run: Run, settings: Settings) -> None:
     """Tries each one, then raises the first refusal."""
     refusals = []
-    for path, renderer in asked_for(settings):
+    for path, form in asked_for(settings):
+        content = pkgutil.resolve_name(form.renderer)(run)
         try:
-            write_file(path, pkgutil.resolve_name(renderer)(run))
+            if _is_stream(path):  # It may lead to a log, which must not be replaced.
+                with writing(path), path.open("ab") as stream:
+                    stream.write(content)
+            else:
+                write_file(path, content)
         except StorageError as error:
             refusals.append(error)
     if refusals:
         raise refusals[0]
+
+
+class ReportFiles:
+    """The places of a command's reports. Making one checks them all, and touches none."""
+
+    def __init__(self, settings: Settings, *, baseline: str | None = None) -> None:
+        self._places: dict[str, tuple[Path, ReportFormat]] = {}
+        for path, form in asked_for(settings):
+            if _is_stream(path):
+                continue
+            _, first = self._places.setdefault(os.path.realpath(path), (path, form))
+            if first is not form:
+                flags = f"{OPTIONS[first.option].flag} and {OPTIONS[form.option].flag}"
+                raise UsageError(f"{flags} both name {path}. Give each report its own file.")
+            if what := _precious(path, form):
+                raise _refusal(path, form, what)
+        if baseline:  # It may also be the report, and is then replaced only by a new result.
+            self._places.pop(os.path.realpath(baseline), None)
+
+    def keep_off(self, files: Iterable[str], what: str) -> None:
+        for file in files:
+            if place := self._places.get(os.path.realpath(file)):
+                raise _refusal(*place, what)
+
+    def earlier_reports(self) -> Mapping[Path, ReportFormat]:
+        return {path: form for path, form in self._places.values() if _format_of(path)}
+
+    def remove_earlier_reports(self) -> None:
+        """So that a command which fails leaves none to be read as its own."""
+        for path in self.earlier_reports():
+            remove_file(path)
+
+    def make_room(self) -> None:
+        """Find out, before anything is spent, whether each can be written."""
+        for path, _ in self._places.values():
+            require_writable(path)
+
+
+def _refusal(path: Path, form: ReportFormat, what: str) -> UsageError:
+    option = OPTIONS[form.option]
+    source = option.variable if os.environ.get(option.variable) == str(path) else option.flag
+    return UsageError(
+        f"{source} would replace {path}, which is {what}. Nothing was changed. "
+        f"Give {option.name} a file of its own, such as report{form.suffixes[0]}."
+    )
+
+
+def _precious(path: Path, form: ReportFormat) -> str | None:
+    """What the file is, if a report may not take its place."""
+    if not os.path.isfile(path) or not path.stat().st_size:
+        return None
+    target = path.resolve()
+    if any(target.is_relative_to(folder.resolve()) for folder in (RESULTS_DIR, RUNS_DIR)):
+        return "part of a stored run"
+    found = _format_of(path)
+    if found and found is not form and found.option == "json_report":
+        return "the result of a run"
+    if found:
+        return None
+    if target.suffix.lower() not in form.suffixes:
+        return f"neither an earlier report nor a {form.suffixes[0]} file"
+    return "a file of cases" if _holds_cases(target) else None
+
+
+def _format_of(path: Path) -> ReportFormat | None:
+    if not os.path.isfile(path):
+        return None
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES)
+        return next((f for f in REPORT_FORMATS if re.match(f.opening, opening, re.S)), None)
+    return None
+
+
+def _holds_cases(path: Path) -> bool:
+    """By its shape, as the evals that load it may not be part of this command."""
+    from kensa.tables.reading import read_rows
+
+    columns = ("id", "input", "messages")
+    try:
+        rows = read_rows(path, columns)
+    except UsageError:  # A case file with a slip in it is still the user's work.
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            named = re.search(
+                rb"""(?i)["'](id|input|messages)["']\s*:""", file.read(_OPENING_BYTES)
+            )
+            return path.suffix.lower() == ".json" and bool(named)
+        return True
+    # One row that starts on a later line lies in a list.
+    return len(rows) > 1 or any(row.line > 1 or row.fields.keys() & columns for row in rows)
+
+
+def _is_stream(path: Path) -> bool:
+    return path.parent.as_posix() in ("/dev", "/dev/fd")

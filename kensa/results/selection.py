@@ -1,66 +1,80 @@
-"""Picks stored cases by a -k expression: words to find, joined by `and`, `or` and `not`."""
+"""The -k expression of every command: words to find, joined by `and`, `or` and `not`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from kensa.core.errors import UsageError
+from kensa.records.plan import PlannedCase
 from kensa.records.run import Case
 
 _TOKEN = re.compile(r"[()]|[^\s()]+")
-# Far beyond what anyone types, and well inside the interpreter's stack.
-_MAX_TOKENS = 200
+# Far beyond what anyone types or a script joins up.
+_MAX_TOKENS = 20_000
+# Well inside the interpreter's stack.
+_MAX_DEPTH = 100
+
+Matcher = Callable[[str], bool]
+"""Takes what `names_of` gives."""
+
+
+def parse_keyword(expression: str | None) -> Matcher:
+    """As in pytest, an expression with no words leaves nothing out."""
+    return _Parser(expression).everything() if expression and expression.strip() else lambda _: True
+
+
+def names_of(case: PlannedCase, others: Iterable[str] = ()) -> str:
+    names = (f"{case.test}[{case.id}]", f"{case.id}-{case.params}", *case.tags, *others)
+    return " ".join(names).lower()
 
 
 def select_cases(cases: Sequence[Case], expression: str) -> list[Case]:
-    """A case's exact id picks that case alone, whatever characters it holds."""
+    """To look at stored cases. An exact id picks that case alone, whatever characters it holds."""
     if exact := [case for case in cases if case.id == expression]:
         return exact
-    return [cases[place] for place in sorted(_Matcher(cases, expression).everything())]
+    matches = parse_keyword(expression)
+    return [case for case in cases if matches(names_of(case))]
 
 
-class _Matcher:
-    """Each rule of the grammar returns the places of the cases that it matches."""
-
-    def __init__(self, cases: Sequence[Case], expression: str) -> None:
+class _Parser:
+    def __init__(self, expression: str) -> None:
         self._expression = expression
         self._tokens = _TOKEN.findall(expression)[::-1]
-        self._names = [
-            f"{case.test}[{case.id}] {case.id}-{case.params} {' '.join(case.tags)}".lower()
-            for case in cases
-        ]
 
-    def everything(self) -> set[int]:
+    def everything(self) -> Matcher:
         if len(self._tokens) > _MAX_TOKENS:
-            raise UsageError(f"-k takes at most {_MAX_TOKENS} words and brackets.")
-        matched = self._either()
+            raise UsageError(f"-k takes at most {_MAX_TOKENS:,} words and brackets.")
+        matcher = self._either(0)
         if self._tokens:
             raise self._expected("`and` or `or`")
-        return matched
+        return matcher
 
-    def _either(self) -> set[int]:
-        matched = self._both()
+    def _either(self, depth: int) -> Matcher:
+        parts = [self._both(depth)]
         while self._take("or"):
-            matched |= self._both()
-        return matched
+            parts.append(self._both(depth))
+        return lambda names: any(part(names) for part in parts)
 
-    def _both(self) -> set[int]:
-        matched = self._term()
+    def _both(self, depth: int) -> Matcher:
+        parts = [self._term(depth)]
         while self._take("and"):
-            matched &= self._term()
-        return matched
+            parts.append(self._term(depth))
+        return lambda names: all(part(names) for part in parts)
 
-    def _term(self) -> set[int]:
+    def _term(self, depth: int) -> Matcher:
+        if depth > _MAX_DEPTH:
+            raise UsageError(f"-k may be nested at most {_MAX_DEPTH} deep.")
         if self._take("not"):
-            return set(range(len(self._names))) - self._term()
+            negated = self._term(depth + 1)
+            return lambda names: not negated(names)
         if self._take("("):
-            matched = self._either()
+            inner = self._either(depth + 1)
             if not self._take(")"):
                 raise self._expected("`)`")
-            return matched
+            return inner
         if not self._tokens or self._tokens[-1] in ("and", "or", ")"):
             raise self._expected("a word")
         word = self._tokens.pop().lower()
-        return {place for place, name in enumerate(self._names) if word in name}
+        return lambda names: word in names
 
     def _take(self, token: str) -> bool:
         return self._tokens[-1:] == [token] and bool(self._tokens.pop())

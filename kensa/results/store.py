@@ -4,13 +4,18 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
 from kensa.core.files import RESULTS_DIR, RUNS_DIR, encode, read_document, write_file
-from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Summary
+from kensa.records.events import RunStopped, Warned
+from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Stop, Summary
+from kensa.results.build import build_run
+from kensa.results.journal import baseline_of, events_of, start_of
+from kensa.results.state import RunState
 
 _SECOND = slice(len("YYYYMMDD-HHMMSS"))
 
@@ -21,6 +26,9 @@ class Overview(RunHeader, frozen=True, kw_only=True):
     complete: bool
     exit_code: int
     summary: Summary
+
+
+_Result = TypeVar("_Result", Run, Overview)
 
 
 def encode_run(run: Run) -> bytes:
@@ -38,7 +46,7 @@ def save_run(run: Run) -> Path:
 
 def load_run(reference: str | None) -> Run:
     """By run id, unique prefix or file. None, or `latest`, is the newest that is no replay."""
-    return read_document(_find(reference), Run, RUN_SCHEMA)
+    return _read(_find(reference), Run)
 
 
 def load_baseline(reference: str | None) -> Run:
@@ -59,12 +67,43 @@ def stored_runs(
         found = []
         for path in paths:
             try:
-                found.append((path, read_document(path, Overview, RUN_SCHEMA)))
+                found.append((path, _read(path, Overview)))
             except UsageError as error:
                 if on_damage is None:
                     raise
                 on_damage(error)
         yield from sorted(found, key=lambda entry: entry[1].started_at, reverse=True)
+
+
+def stored_overview(run_id: str) -> Overview | None:
+    """None for a run that is still going, or was killed."""
+    path = RESULTS_DIR / f"{run_id}.json"
+    return _read(path, Overview) if path.exists() else None
+
+
+def _read(path: Path, kind: type[_Result]) -> _Result:
+    try:
+        return read_document(path, kind, RUN_SCHEMA)
+    except UsageError as damage:
+        if path.parent.resolve() != RESULTS_DIR.resolve() or not path.is_file():
+            raise
+        try:
+            return msgspec.convert(_rebuilt(path), kind, from_attributes=True)
+        except UsageError:
+            cure = "No whole journal is left to rebuild it from. Name another run, or delete it."
+            raise UsageError(f"{damage} {cure}") from damage
+
+
+def _rebuilt(path: Path) -> Run:
+    state = RunState(start_of(path.stem))
+    for event in events_of(path.stem):
+        state.apply(event)
+    state.apply(Warned(message=f"{path} is damaged, so this run was rebuilt from its journal."))
+    if state.finished < state.planned and not state.header.stop:
+        stop = Stop(reason="storage", message="The journal ends before the run's last trial.")
+        state.apply(RunStopped(stop=stop))
+    baseline = baseline_of(path.stem) if state.request.baseline else None
+    return build_run(state.header, state.cases_with_trials(), baseline=baseline)
 
 
 def _result_files() -> list[Path]:
@@ -90,7 +129,7 @@ def _find(reference: str | None) -> Path:
     if reference[:1].isdigit() and os.path.isdir(RUNS_DIR / reference):
         raise UsageError(
             f"Run {reference} has no result: it is still going, or it was killed. "
-            "`kensa eval --resume` finishes a killed run."
+            f"`kensa eval --resume-run {reference}` finishes a killed run."
         )
     raise UsageError(
         f"{reference!r} is neither a result file nor the id of a run in {RESULTS_DIR}/. "

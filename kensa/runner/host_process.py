@@ -2,16 +2,19 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import IO
 
 from kensa.core.errors import StorageError
 from kensa.process import platform
+from kensa.process.guard import GUARDED
 from kensa.process.output import Output
 
 
 class HostProcess:
-    def __init__(self, *, with_terminal: bool = False) -> None:
-        platform.adopt_orphans()
+    def __init__(
+        self, *, environment: Mapping[str, str] | None = None, with_terminal: bool = False
+    ) -> None:
         try:
             self.output = Output()
         except OSError as error:
@@ -19,7 +22,7 @@ class HostProcess:
             raise StorageError(f"{cause} Free some space, or set TMPDIR.") from error
         self.terminal = (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else None
         self.process, self.incoming, self.outgoing = platform.start_worker(
-            self.output.file, self.terminal or ()
+            self.output.file, self.terminal or (), {**(environment or os.environ), GUARDED: "1"}
         )
 
 

@@ -4,7 +4,7 @@ import contextlib
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from queue import SimpleQueue
 
@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from kensa.core.secrets import remember
 from kensa.process import platform
 from kensa.process.channel import Channel
+from kensa.process.guard import STACK_DUMP_S, end_tree
 from kensa.records.control import Collect, Finish, HostExited, News, Order, SecretLearned
 from kensa.runner.host_process import HostProcess
 
 _FINISH_S = 90.0
 """For reused workers to end their session fixtures, and for coverage to be combined."""
-_STACK_DUMP_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,13 @@ def signals_to(link: "Link") -> Iterator[None]:
 
 
 class Link:
-    def __init__(self, started_early: HostProcess | None = None) -> None:
+    def __init__(
+        self,
+        started_early: HostProcess | None = None,
+        *,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self._environment = environment
         self.inbox: Inbox = SimpleQueue()
         self.is_finishing = False
         self._spare = started_early
@@ -56,7 +62,7 @@ class Link:
     def open(self, order: Collect) -> None:
         """Start a host, in place of any that has exited."""
         self.close(patiently=False)
-        self._host, self._spare = self._spare or HostProcess(), None
+        self._host, self._spare = self._spare or HostProcess(environment=self._environment), None
         self._channel = Channel(self._host.incoming, self._host.outgoing, News)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -76,8 +82,8 @@ class Link:
         if self._host:
             self._host.process.terminate()  # It answers with its stack.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self._host.process.wait(_STACK_DUMP_S)
-            self._host.process.kill()
+                self._host.process.wait(STACK_DUMP_S)
+            end_tree(self._host.process)
 
     def close(self, *, patiently: bool) -> None:
         if self._host:
@@ -85,7 +91,7 @@ class Link:
                 self.is_finishing = True
                 self.send(Finish())
                 self._ended.join(_FINISH_S)
-            self._host.process.kill()
+            end_tree(self._host.process)
             self._ended.join()
             self._channel.close()
             self._host.output.file.close()
@@ -100,6 +106,5 @@ class Link:
 
     def _await_exit(self, host: HostProcess) -> None:
         code = host.process.wait()
-        platform.kill_descendants()  # One of them may hold the channel open.
         self._reader.join()
         self.inbox.put(HostExited(how=platform.describe_exit(code), output=host.output.take()))

@@ -33,11 +33,11 @@ from kensa.records.events import (
 )
 from kensa.records.run import Stop
 from kensa.records.trial import TrialId
+from kensa.results.journal import Journal
 from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
 from kensa.runner.collection import CollectionInterrupted, await_replacement
 from kensa.runner.concurrency import Concurrency
-from kensa.runner.journal import Journal
 from kensa.runner.link import Interrupted, Link
 from kensa.runner.plan import Pending, Schedule
 from kensa.runner.stopping import Budget, StopRules, interrupted_by

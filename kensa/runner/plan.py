@@ -35,13 +35,19 @@ def parse_shard(text: str) -> Shard:
 
 def select(collected: Collected, request: Request) -> Selection:
     only = None if request.only is None else set(request.only)
-    tags = set(request.tags)
+    tags, ids = set(request.tags), set(request.case_ids)
+    unknown = ids - {each.case.id for each in collected.cases}
+    if unknown and not any(map(_may_hide_cases, collected.cases)):
+        raise UsageError(
+            f"--case {min(unknown)!r}: no case has that id. Check it, the paths and -k."
+        )
     wanted = [
         each
         for each in collected.cases
         if _may_hide_cases(each)
         or (
             (not tags or not tags.isdisjoint(each.case.tags))
+            and (not ids or each.case.id in ids)
             and (only is None or each.case.key in only or _file_key(each) in only)
         )
     ]

@@ -1,42 +1,65 @@
 """Plans a replay: the stored trials that today's suite still has, each with its recording."""
 
+import dataclasses
 import os
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
-from kensa.records.events import Request, RunStarted
+from kensa.records.control import Collected
+from kensa.records.events import Request
 from kensa.records.run import Run
 from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
-from kensa.runner.journal import folder_of, journal_of, read_events
+from kensa.results.journal import folder_of, journal_of, start_of
+from kensa.results.selection import parse_keyword
+from kensa.runner.jobs import KEY_VARIABLES, Job, NothingToRun
 from kensa.runner.plan import Selection
 
-_KEY_VARIABLES = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY"]
+
+def replay_job(
+    stored: Run, now: Settings, *, keyword: str | None = None, index: int | None = None
+) -> Job:
+    parse_keyword(keyword)
+    request = _request(stored, now, keyword)
+    return _ReplayJob(
+        request=request,
+        replay_of=stored.run_id,
+        recordings=_recordings(stored, index),
+        environment=_with_placeholder_keys(request),
+    )
 
 
-def keys_in_use() -> list[str]:
-    return [name for name in _KEY_VARIABLES if os.environ.get(name)]
+class _ReplayJob(Job):
+    def select(self, collected: Collected) -> Selection:
+        selection = super().select(collected)
+        cases = []
+        for each in selection.cases:
+            indices = [n for n in each.indices if each.case.trial_id(n) in self.recordings]
+            if each.outcome:
+                cases.append(each)
+            elif indices:
+                case = replace(each.case, configured_trials=len(indices))
+                cases.append(replace(each, case=case, indices=indices))
+        if not cases:
+            raise NothingToRun(f"No stored trial of run {self.replay_of} matches today's evals.")
+        return dataclasses.replace(selection, cases=cases)
 
 
-def set_placeholder_keys(request: Request) -> None:
+def _with_placeholder_keys(request: Request) -> dict[str, str]:
     """The SDKs make no client without a key. No request leaves a replay, so any will do."""
-    for name in _KEY_VARIABLES:
-        if name in (request.key_variables or _KEY_VARIABLES):
-            os.environ[name] = "replay"
-        else:
-            os.environ.pop(name, None)
+    others = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+    return others | dict.fromkeys(request.key_variables or KEY_VARIABLES, "replay")
 
 
-def replay_request(stored: Run, now: Settings, keyword: str | None) -> Request:
-    journal = journal_of(stored.run_id)
-    started = next(read_events(journal), None) if journal.is_file() else None
-    if not isinstance(started, RunStarted):
+def _request(stored: Run, now: Settings, keyword: str | None) -> Request:
+    if not (journal := journal_of(stored.run_id)).is_file():
         raise UsageError(
             f"Run {stored.run_id} has no recording in {journal.parent}. "
             "Copy that folder from the machine that ran it; a merged run has none of its own."
         )
+    started = start_of(stored.run_id)
     then = started.request.settings
     judgements = (j for case in stored.cases for trial in case.trials for j in trial.judgements)
     judge_model = next((each.model for each in judgements if each.model), None)
@@ -64,7 +87,7 @@ def replay_request(stored: Run, now: Settings, keyword: str | None) -> Request:
     )
 
 
-def recordings_of(stored: Run, index: int | None) -> dict[TrialId, Path]:
+def _recordings(stored: Run, index: int | None) -> dict[TrialId, Path]:
     folder = folder_of(stored.run_id).absolute()
     recordings = {
         case.trial_id(trial.index): folder / Path(trial.log).name
@@ -76,15 +99,3 @@ def recordings_of(stored: Run, index: int | None) -> dict[TrialId, Path]:
         which = "no trial" if index is None else f"no trial {index}"
         raise UsageError(f"Run {stored.run_id} has {which} to replay. See `kensa show`.")
     return recordings
-
-
-def recorded_only(selection: Selection, recordings: dict[TrialId, Path]) -> Selection:
-    cases = []
-    for each in selection.cases:
-        indices = [index for index in each.indices if each.case.trial_id(index) in recordings]
-        if each.outcome:
-            cases.append(each)
-        elif indices:
-            case = replace(each.case, configured_trials=len(indices))
-            cases.append(replace(each, case=case, indices=indices))
-    return Selection(cases, selection.fingerprint)

@@ -1,96 +1,79 @@
-"""A run from its plan to its result: new, resumed or replayed."""
+"""A run as a function, from its job to its result: new, resumed or replayed."""
 
-import datetime
+import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
 from kensa.core.errors import StorageError
-from kensa.core.files import RESULTS_DIR, encode, require_writable, write_file
-from kensa.core.settings import notices_for
-from kensa.records.control import Collect, Collected, CollectedCase
-from kensa.records.events import Hinted, Request, RunEvent, RunStarted, TrialFinished
-from kensa.records.run import Run, RunHeader, Stop
-from kensa.records.trial import TrialId
+from kensa.records.control import Collected
+from kensa.records.events import Hinted, RunEvent, TrialFinished
+from kensa.records.run import Run, Stop
 from kensa.results.build import build_run
-from kensa.results.state import RunState, thresholds_of
+from kensa.results.journal import Journal
+from kensa.results.state import RunState
 from kensa.results.store import save_run
+from kensa.runner.collection import collect, require_paths
 from kensa.runner.concurrency import choose_concurrency
-from kensa.runner.journal import Journal, new_run_id
+from kensa.runner.jobs import Job
 from kensa.runner.link import Link
 from kensa.runner.loop import Loop
 from kensa.runner.plan import Schedule, Selection
-
-BASELINE_COPY = "baseline.json"
 
 Progress = Callable[[RunState], AbstractContextManager[Callable[[RunEvent], None]]]
 # Below this, reuse would save too little to be worth weaker isolation.
 _COSTLY_SETUP_MS = 250
 
 
-@dataclass
-class ReadyRun:
-    """Collected and on disk, with nothing spent yet."""
+def run_job(
+    job: Job,
+    link: Link | None = None,
+    *,
+    progress: Progress = lambda _: nullcontext(lambda _: None),
+    before_trials: Callable[[Collected], None] = lambda _: None,
+    began: float | None = None,
+) -> Run:
+    """Collect, run and store it. This prints nothing, and ends no process but its own.
 
-    state: RunState
-    journal: Journal | None
-    order: Collect
-    collected: Collected
-    cases: list[CollectedCase]
-    baseline: Run | None = None
-    recordings: Mapping[TrialId, Path] = field(default_factory=dict)
+    `began` is when the command started, by the monotonic clock.
+    """
+    began = began or time.monotonic()
+    link = link or Link(environment=job.environment)
+    try:
+        require_paths(job.request.settings.paths)
+        collected, order = collect(link, job.request)
+        selection = job.select(collected)
+        before_trials(collected)
+        state, journal = job.open(collected, selection)
+        loop = Loop(state, link, order, journal, job.recordings, began)
+        _run_trials(loop, state, link, collected, selection, progress)
+    finally:
+        link.close(patiently=False)
+    for message in advise(state, loop.most_at_once, resumable=journal is not None):
+        loop.emit(Hinted(message=message))
+    return _conclude(state, loop.elapsed_s, job.baseline, journal)
 
 
-def open_run(
-    request: Request,
+def _run_trials(
+    loop: Loop,
+    state: RunState,
+    link: Link,
     collected: Collected,
     selection: Selection,
-    *,
-    baseline: Run | None = None,
-    replay_of: str | None = None,
-    recorded: bool = True,
-) -> tuple[RunState, Journal | None]:
-    now = datetime.datetime.now(datetime.UTC)
-    header = RunHeader(
-        run_id=new_run_id(now),
-        started_at=now.isoformat(),
-        fingerprint=selection.fingerprint,
-        thresholds=thresholds_of(request.settings),
-        isolation=collected.isolation,
-        shard=request.shard,
-        replay_of=replay_of,
-        warnings=[*notices_for(request.settings), *collected.warnings],
-    )
-    cases = [each.case for each in selection.cases]
-    started = RunStarted(header=header, request=request, cases=cases, files=collected.files)
-    if not recorded:
-        return RunState(started), None
-    require_writable(RESULTS_DIR / f"{header.run_id}.json")
-    journal = Journal(header.run_id)
-    journal.write(started)
-    if baseline:  # "The latest run" or a file may be another by the time this one is resumed.
-        write_file(journal.folder / BASELINE_COPY, encode(baseline))
-    return RunState(started), journal
-
-
-def run_trials(ready: ReadyRun, link: Link, progress: Progress, began: float) -> Run:
-    """`began` is when the command started, by the monotonic clock."""
-    state, collected = ready.state, ready.collected
-    loop = Loop(state, link, ready.order, ready.journal, ready.recordings, began)
+    progress: Progress,
+) -> None:
     schedule = Schedule(
         (each.case, index)
-        for each in ready.cases
+        for each in selection.cases
         for index in each.indices
         if each.outcome is None and index not in state.trials[each.case.key]
     )
     workers = state.request.settings.workers
     concurrency = choose_concurrency(workers, collected.shared_fixtures, link.capacity())
     try:
-        for each in ready.cases:
+        for each in selection.cases:
             if each.outcome:
                 loop.emit(TrialFinished(id=each.case.trial_id(1), trial=each.outcome))
         with progress(state) as show:
@@ -101,23 +84,22 @@ def run_trials(ready: ReadyRun, link: Link, progress: Progress, began: float) ->
         # The trials so far are paid for, so a bug in Kensa must not take their reports with it.
         message = f"Kensa hit an internal error.\n{traceback.format_exc()}"
         loop.stop(Stop(reason="internal", message=message))
-    for message in advise(state, loop.most_at_once, resumable=ready.journal is not None):
-        loop.emit(Hinted(message=message))
-    return _conclude(ready, replace(state.header, duration_s=loop.elapsed_s))
 
 
-def _conclude(ready: ReadyRun, header: RunHeader) -> Run:
-    cases = ready.state.cases_with_trials()
-    run = build_run(header, cases, baseline=ready.baseline)
-    if ready.journal is None:
+def _conclude(
+    state: RunState, duration_s: float, baseline: Run | None, journal: Journal | None
+) -> Run:
+    header, cases = replace(state.header, duration_s=duration_s), state.cases_with_trials()
+    run = build_run(header, cases, baseline=baseline)
+    if journal is None:
         return run
     try:
         save_run(run)
     except StorageError as error:
         if header.stop is None or header.stop.reason != "storage":
             header = replace(header, stop=Stop(reason="storage", message=str(error)))
-            run = build_run(header, cases, baseline=ready.baseline)
-    ready.journal.close()
+            run = build_run(header, cases, baseline=baseline)
+    journal.close()
     return run
 
 

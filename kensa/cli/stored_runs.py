@@ -1,5 +1,6 @@
-"""Joins the stored results to the reports, for the commands in `history`."""
+"""Joins the stored runs to the reports. Apart from `history`, so that --help need not load it."""
 
+import contextlib
 import datetime
 import itertools
 import sys
@@ -7,33 +8,26 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from kensa.cli.output import make_console, print_json
+from kensa.cli.output import Flags, make_console, print_json
 from kensa.core.errors import UsageError
-from kensa.core.files import remove_file
+from kensa.core.files import read_document
+from kensa.core.options import OPTIONS, REPORT_OPTIONS
 from kensa.core.settings import with_flags
-from kensa.records.run import Case, Run
+from kensa.records.run import RUN_SCHEMA, Case, Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.reports import history
-from kensa.reports.files import asked_for, write_reports
+from kensa.reports.files import ReportFiles, asked_for, write_reports
 from kensa.reports.github import announce
 from kensa.reports.summary import print_notices, print_summary
 from kensa.reports.terminal import emit, emit_line
 from kensa.reports.wording import case_labels, line, listed
 from kensa.results.build import build_run
+from kensa.results.journal import new_run_id
 from kensa.results.merge import merge_shards
 from kensa.results.selection import select_cases
 from kensa.results.store import load_baseline, load_run, save_run, stored_runs
-from kensa.runner.journal import new_run_id
 
 _RUNS_LISTED = 20
-
-
-def report_files(
-    junit_xml: str | None, json_report: str | None, markdown: str | None, html: str | None
-) -> Settings:
-    return Settings(
-        junit_xml=junit_xml, json_report=json_report, markdown_report=markdown, html_report=html
-    )
 
 
 def list_runs(limit: int | None, as_json: bool) -> None:
@@ -76,16 +70,17 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
     print_notices(console, chosen if index is None else replace(chosen, cases=[]))
 
 
-def report(reference: str | None, files: Settings, as_json: bool) -> None:
-    paths = [path for path, _ in asked_for(files)]
+def report(reference: str | None, flags: Flags, as_json: bool) -> None:
+    settings = with_flags(Settings(), flags)
+    paths = [path for path, _ in asked_for(settings)]
     if not paths and not as_json:
+        named = ", ".join(OPTIONS[name].flag for name in REPORT_OPTIONS)
         raise UsageError(
-            "Name a report to write: --junit-xml, --json-report, --markdown-report or "
-            "--html-report, each with a file. `kensa show` prints a run."
+            f"Name a report to write, with a file: {named}. `kensa show` prints a run."
         )
-    _refuse_to_overwrite([reference], replace(files, json_report=None))
+    ReportFiles(settings)
     run = load_run(reference)
-    write_reports(run, files)
+    write_reports(run, settings)
     for path in paths:
         print(line(f"Wrote {path} from run {run.run_id}."), file=sys.stderr)
     if as_json:
@@ -111,14 +106,15 @@ def merge(
     references: list[str],
     baseline: str | None,
     min_suite_pass_rate: float | None,
-    files: Settings,
+    flags: Flags,
     as_json: bool,
 ) -> int:
-    _refuse_to_overwrite(references, files)
-    for path, _ in asked_for(files):
-        # A merge that is refused must not leave an earlier report to be read as its own.
-        if not baseline or path.resolve() != Path(baseline).resolve():
-            remove_file(path)
+    settings = with_flags(Settings(), flags)
+    files = ReportFiles(settings, baseline=baseline)
+    files.keep_off(references, "a result that is being read")
+    # As after `--json-report shard-*.json`, where the flag takes the first of them.
+    files.keep_off(map(str, filter(_is_shard, files.earlier_reports())), "the result of a shard")
+    files.remove_earlier_reports()
     gate = with_flags(Settings(), {"min_suite_pass_rate": min_suite_pass_rate})
     now = datetime.datetime.now(datetime.UTC)
     run = merge_shards(
@@ -129,7 +125,7 @@ def merge(
         min_suite_pass_rate=gate.min_suite_pass_rate,
     )
     try:
-        write_reports(run, files)
+        write_reports(run, settings)
         save_run(run)
     finally:  # Verdicts are shown even if no file could be written.
         print_summary(make_console(stderr=as_json), run)
@@ -159,8 +155,7 @@ def _chosen(run: Run, keyword: str | None, index: int | None) -> list[Case]:
     return [case for case in narrowed if case.trials]
 
 
-def _refuse_to_overwrite(references: list[str] | list[str | None], files: Settings) -> None:
-    inputs = {Path(reference).resolve() for reference in references if reference}
-    for path, _ in asked_for(files):
-        if path.resolve() in inputs:
-            raise UsageError(f"{path} is a result that is being read. Write the report elsewhere.")
+def _is_shard(path: Path) -> bool:
+    with contextlib.suppress(UsageError):
+        return read_document(path, RunHeader, RUN_SCHEMA).shard is not None
+    return False

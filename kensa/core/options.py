@@ -1,0 +1,142 @@
+"""The tables of options and of report formats. A new one is a row here and a field of Settings.
+
+The command line builds its flags from these, so this module imports nothing that is slow.
+"""
+
+from typing import NamedTuple
+
+
+class ReportFormat(NamedTuple):
+    option: str
+    aliases: tuple[str, ...]
+    help: str
+    renderer: str
+    """By name, so that a run loads only the formats that it writes."""
+    suffixes: tuple[str, ...]
+    opening: bytes
+    """A pattern for how such a report begins, in this release and every earlier one."""
+
+
+REPORT_FORMATS = (
+    ReportFormat(
+        "junit_xml",
+        ("--junit",),
+        "Write JUnit XML, for CI.",
+        "kensa.reports.junit:render_junit",
+        (".xml",),
+        rb"(<\?xml[^>]*>\s*)?<testsuites\b",
+    ),
+    ReportFormat(
+        "json_report",
+        (),
+        "Write the result as JSON.",
+        "kensa.results.store:encode_run",
+        (".json",),
+        rb'\{\s*"schema":\s*"kensa\.run/',
+    ),
+    ReportFormat(
+        "markdown_report",
+        ("--markdown",),
+        "Write Markdown that fits a pull-request comment.",
+        "kensa.reports.markdown:render_markdown",
+        (".md", ".markdown"),
+        "## Kensa · ".encode(),
+    ),
+    ReportFormat(
+        "html_report",
+        ("--html",),
+        "Write one HTML page that works offline.",
+        "kensa.reports.html.page:render_html",
+        (".html", ".htm"),
+        r"<!doctype html>.*<title>[^<]* · Kensa ".encode(),
+    ),
+)
+REPORT_OPTIONS = tuple(each.option for each in REPORT_FORMATS)
+
+
+class Option(NamedTuple):
+    name: str
+    """Its key in [tool.kensa]. Its flag and its variable are spelt after it."""
+    kind: str
+    """What values it takes: a key of the kinds in `settings`."""
+    help: str | None = None
+    """Only an option with help has a flag."""
+    metavar: str | None = None
+    panel: str | None = None
+    aliases: tuple[str, ...] = ()
+    field: str | None = None
+    """Its field of Settings, if that has another name."""
+    has_variable: bool = True
+    may_change_on_resume: bool = False
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name.replace('_', '-')}"
+
+    @property
+    def variable(self) -> str:
+        return f"KENSA_{self.name.upper()}"
+
+
+_ROWS = (
+    Option("paths", "paths", has_variable=False),
+    Option("trials", "trials", "Trials of each case.", "N"),
+    Option(
+        "workers",
+        "workers",
+        "Trials at once. Default: auto.",
+        "N|auto",
+        aliases=("-j",),
+        may_change_on_resume=True,
+    ),
+    Option("isolation", "isolation", "auto, fork, spawn or reuse.", "MODE"),
+    Option(
+        "trial_timeout", "seconds", "Seconds a trial. Default: 300.", "S", field="trial_timeout_s"
+    ),
+    Option(
+        "judge_timeout",
+        "seconds",
+        "Seconds a judgement. Default: 60.",
+        "S",
+        field="judge_timeout_s",
+    ),
+    Option("no_judge", "switch", "Let judge checks through."),
+    Option("judge_result", "judge_result"),
+    Option("judge_model", "text"),
+    Option("judge_provider", "judge_provider"),
+    Option("judge_base_url", "text"),
+    Option("strict", "switch", "Make trace warnings errors.", panel="Gates"),
+    Option("min_pass_rate", "rate", "Let a flaky case through at this pass rate.", "R", "Gates"),
+    Option(
+        "min_suite_pass_rate", "rate", "Fail only if the mean pass rate is lower.", "R", "Gates"
+    ),
+    Option(
+        "max_cost",
+        "dollars",
+        "Stop at this spend, judge included.",
+        "USD",
+        "Control",
+        field="max_cost_usd",
+        may_change_on_resume=True,
+    ),
+    Option(
+        "retries", "retries", "Reruns after a provider's 429 or 5xx. Default: 2.", "N", "Control"
+    ),
+    Option("fail_fast", "switch", "Start no trial once a case fails the run.", panel="Control"),
+    *(
+        Option(
+            each.option,
+            "text",
+            each.help,
+            "FILE",
+            "Reports",
+            each.aliases,
+            may_change_on_resume=True,
+        )
+        for each in REPORT_FORMATS
+    ),
+    Option("prices", "prices", has_variable=False),
+    Option("redact", "patterns", has_variable=False),
+    Option("replay_ignore", "patterns", has_variable=False),
+)
+OPTIONS = {each.name: each for each in _ROWS}

@@ -1,0 +1,67 @@
+"""A parent for each host, which ends all that the host started, and nothing else.
+
+When a host is killed, its orphans go to the nearest ancestor that adopts them. In the runner they
+could not be told from the processes of another run, or of the program that called it.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from typing import NoReturn
+
+from kensa.process import platform
+
+GUARDED = "_KENSA_GUARDED"
+"""Set for a process that is to put a guard above itself."""
+STACK_DUMP_S = 1.0
+"""From TERM to KILL, for a host to write its stack."""
+
+
+def stand_guard() -> None:
+    """Returns in a child, while the process that was started stays behind."""
+    if not os.environ.pop(GUARDED, None) or sys.platform != "linux":
+        return
+    signals = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    platform.adopt_orphans()
+    platform.die_with_parent(tidily=True)
+    if not (host := os.fork()):
+        os.setsid()
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return
+    os.close(0)
+    os.close(1)
+    asked = False
+    while (code := dict(platform.reap(())).get(host)) is None:
+        received = signal.sigwait(signals)
+        if received == signal.SIGTERM and not asked:
+            asked = True
+            os.kill(host, signal.SIGTERM)
+            signal.setitimer(signal.ITIMER_REAL, STACK_DUMP_S)
+        elif received in (signal.SIGHUP, signal.SIGALRM):
+            os.kill(host, signal.SIGKILL)
+    platform.kill_descendants()
+    _exit_like_the_host(code)
+
+
+def end_tree(process: "subprocess.Popen[bytes]") -> None:
+    """End a guarded process at once, with all that it started."""
+    if sys.platform == "linux":
+        process.send_signal(signal.SIGHUP)
+    elif process.poll() is None:
+        platform.kill_descendants(process.pid)
+        process.kill()
+
+
+def _exit_like_the_host(code: int) -> NoReturn:
+    if code < 0 and sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {-code})
+        os.kill(os.getpid(), -code)
+    os._exit(code)

@@ -1,0 +1,107 @@
+"""What a run is to do, settled before any eval is collected. Resume and replay make jobs too."""
+
+import datetime
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kensa.core.errors import ExitCode, KensaError, UsageError
+from kensa.core.files import RESULTS_DIR, require_writable
+from kensa.core.settings import notices_for
+from kensa.records.control import Collected
+from kensa.records.events import Request, RunStarted
+from kensa.records.run import Run, RunHeader
+from kensa.records.trial import TrialId
+from kensa.results.journal import Journal, new_run_id
+from kensa.results.selection import parse_keyword
+from kensa.results.state import RunState, thresholds_of
+from kensa.results.store import load_baseline, load_run
+from kensa.runner.plan import Selection, select
+
+KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+_RUN_NOTHING = (
+    "--collect-only",
+    "--collectonly",
+    "--co",
+    "--help",
+    "-h",
+    "--fixtures",
+    "--markers",
+)
+
+
+class NothingToRun(KensaError):
+    exit_code = ExitCode.NOTHING_RAN
+
+
+@dataclass(kw_only=True)
+class Job:
+    request: Request
+    baseline: Run | None = None
+    recorded: bool = True
+    """False stores nothing."""
+    replay_of: str | None = None
+    recordings: Mapping[TrialId, Path] = field(default_factory=dict)
+    environment: Mapping[str, str] | None = None
+    """That of its hosts, if it is not this process's own."""
+
+    def select(self, collected: Collected) -> Selection:
+        return select(collected, self.request)
+
+    def open(self, collected: Collected, selection: Selection) -> tuple[RunState, Journal | None]:
+        """Put the run on disk, with nothing spent yet."""
+        request, now = self.request, datetime.datetime.now(datetime.UTC)
+        header = RunHeader(
+            run_id=new_run_id(now),
+            started_at=now.isoformat(),
+            fingerprint=selection.fingerprint,
+            thresholds=thresholds_of(request.settings),
+            isolation=collected.isolation,
+            shard=request.shard,
+            replay_of=self.replay_of,
+            warnings=[*notices_for(request.settings), *collected.warnings],
+        )
+        cases = [each.case for each in selection.cases]
+        started = RunStarted(header=header, request=request, cases=cases, files=collected.files)
+        if not self.recorded or not (cases or request.shard):
+            return RunState(started), None
+        require_writable(RESULTS_DIR / f"{header.run_id}.json")
+        journal = Journal(header.run_id)
+        journal.write(started)
+        if self.baseline:
+            journal.keep_baseline(self.baseline)
+        return RunState(started), journal
+
+
+def new_job(
+    request: Request, *, failed: bool = False, paths_given: bool = False, recorded: bool = True
+) -> Job:
+    """`failed` keeps the cases that failed the latest run, in its files unless `paths_given`."""
+    if listing := next((each for each in request.pytest_args if each in _RUN_NOTHING), None):
+        raise UsageError(
+            f"{listing} asks pytest to run nothing, and kensa eval always runs its trials. "
+            f"Run `python -m pytest {listing}` instead."
+        )
+    parse_keyword(request.keyword)
+    request = replace(request, key_variables=[name for name in KEY_VARIABLES if os.getenv(name)])
+    baseline = load_baseline(request.baseline) if request.baseline else None
+    if failed:
+        request = _only_failed(request, paths_given=paths_given)
+    return Job(request=request, baseline=baseline, recorded=recorded)
+
+
+def _only_failed(request: Request, *, paths_given: bool) -> Request:
+    latest = load_run(None)
+    failed = [case for case in latest.cases if case.fails_run]
+    if not failed:
+        raise NothingToRun(f"No case failed run {latest.run_id}, so --failed has none to run.")
+    counts = {case.configured_trials for case in failed if case.is_eval}
+    settings = replace(
+        request.settings,
+        paths=request.settings.paths if paths_given else sorted({case.file for case in failed}),
+        trials=request.settings.trials or (counts.pop() if len(counts) == 1 else None),
+    )
+    return replace(request, settings=settings, only=[case.key for case in failed])

@@ -123,8 +123,7 @@ def replay(
     now = replace(load_settings(), **dict.fromkeys(REPORT_OPTIONS))
     given = {**flags, "replay_ignore": [*now.replay_ignore, *ignore]}
     settings = with_flags(now, given | {"workers": 1} if pdb else given)
-    files = ReportFiles(settings)
-    files.keep_off([reference] if reference else [], "the result that is being replayed")
+    files = ReportFiles(settings, reading=[reference])
     job = replay_job(stored, settings, keyword=keyword, index=index)
     host = HostProcess(environment=job.environment, with_terminal=pdb)
     return _run(job, Link(host, environment=job.environment), files, screen)

@@ -13,7 +13,7 @@ from kensa.core.errors import UsageError
 from kensa.core.files import read_document
 from kensa.core.options import OPTIONS, REPORT_OPTIONS
 from kensa.core.settings import with_flags
-from kensa.records.run import RUN_SCHEMA, Case, Run, RunHeader
+from kensa.records.run import RUN_SCHEMA, Case, Notice, Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.reports import history
 from kensa.reports.files import ReportFiles, asked_for, write_reports
@@ -21,11 +21,12 @@ from kensa.reports.github import announce
 from kensa.reports.summary import print_notices, print_summary
 from kensa.reports.terminal import emit, emit_line
 from kensa.reports.wording import case_labels, line, listed
-from kensa.results.build import build_run
+from kensa.results.build import judge_again
 from kensa.results.journal import new_run_id
 from kensa.results.merge import merge_shards
+from kensa.results.notices import with_notice, without_hints
 from kensa.results.selection import select_cases
-from kensa.results.store import load_baseline, load_run, save_run, stored_runs
+from kensa.results.store import lasting_reference, load_baseline, load_run, save_run, stored_runs
 
 _RUNS_LISTED = 20
 
@@ -53,9 +54,9 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
         if as_json:
             print_json(run)
         else:
-            print_summary(console, replace(run, hints=[]), whole=True)
+            print_summary(console, without_hints(run), whole=True)
         return
-    chosen = replace(run, cases=_chosen(run, keyword, index), hints=[])
+    chosen = replace(without_hints(run), cases=_chosen(run, keyword, index))
     if as_json:
         print_json(chosen)
         return
@@ -66,7 +67,9 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
         if index is None:
             history.print_case(console, run, case, labels)
         else:
-            history.print_trial(console, labels[case.key], case.trials[0])
+            history.print_trial(
+                console, labels[case.key], (case.trials + case.confirming_trials)[0]
+            )
     print_notices(console, chosen if index is None else replace(chosen, cases=[]))
 
 
@@ -78,7 +81,8 @@ def report(reference: str | None, flags: Flags, as_json: bool) -> None:
         raise UsageError(
             f"Name a report to write, with a file: {named}. `kensa show` prints a run."
         )
-    ReportFiles(settings)
+    ReportFiles(replace(settings, json_report=None), reading=[reference])
+    ReportFiles(settings)  # A result may be written again in its own place.
     run = load_run(reference)
     write_reports(run, settings)
     for path in paths:
@@ -91,9 +95,9 @@ def compare(base: str, reference: str | None, as_json: bool) -> int:
     baseline, run = load_baseline(base), load_run(reference)
     if run.run_id == baseline.run_id:
         itself = "This run is compared with itself. Name an earlier one as BASE."
-        run = replace(run, warnings=[*run.warnings, itself])
-    cases = [(case, case.trials) for case in run.cases]
-    judged = build_run(replace(run, hints=[]), cases, baseline=baseline)
+        run = with_notice(run, Notice(code="compared_with_itself", message=itself))
+    header = replace(without_hints(run), baseline_reference=lasting_reference(base, baseline))
+    judged = judge_again(header, run.cases, baseline)
     if as_json and judged.comparison:
         outcome = {"exit_code": judged.exit_code, "warnings": judged.warnings}
         print_json({"run_id": run.run_id, **asdict(judged.comparison), **outcome})
@@ -110,18 +114,19 @@ def merge(
     as_json: bool,
 ) -> int:
     settings = with_flags(Settings(), flags)
-    files = ReportFiles(settings, baseline=baseline)
-    files.keep_off(references, "a result that is being read")
+    files = ReportFiles(settings, baseline=baseline, reading=references)
     # As after `--json-report shard-*.json`, where the flag takes the first of them.
     files.keep_off(map(str, filter(_is_shard, files.earlier_reports())), "the result of a shard")
     files.remove_earlier_reports()
     gate = with_flags(Settings(), {"min_suite_pass_rate": min_suite_pass_rate})
     now = datetime.datetime.now(datetime.UTC)
+    base = load_baseline(baseline) if baseline else None
     run = merge_shards(
         [(reference, load_run(reference)) for reference in references],
         run_id=new_run_id(now),
         started_at=now.isoformat(),
-        baseline=load_baseline(baseline) if baseline else None,
+        baseline=base,
+        baseline_reference=lasting_reference(baseline, base) if baseline and base else None,
         min_suite_pass_rate=gate.min_suite_pass_rate,
     )
     try:
@@ -147,12 +152,19 @@ def _chosen(run: Run, keyword: str | None, index: int | None) -> list[Case]:
         return cases
     if not keyword and len(cases) > 1:
         raise UsageError(f"--trial needs a case. Choose one with -k: {names}.")
-    narrowed = [replace(c, trials=[t for t in c.trials if t.index == index]) for c in cases]
-    if not any(case.trials for case in narrowed):
-        held = sorted({trial.index for case in cases for trial in case.trials})
-        trials = listed([str(each) for each in held], 10) or "none"
-        raise UsageError(f"There is no trial {index} to show. The stored trials: {trials}.")
-    return [case for case in narrowed if case.trials]
+    narrowed = [
+        replace(
+            case,
+            trials=[each for each in case.trials if each.index == index],
+            confirming_trials=[each for each in case.confirming_trials if each.index == index],
+        )
+        for case in cases
+    ]
+    if found := [case for case in narrowed if case.trials or case.confirming_trials]:
+        return found
+    held = sorted({each.index for case in cases for each in case.trials + case.confirming_trials})
+    trials = listed([str(each) for each in held], 10) or "none"
+    raise UsageError(f"There is no trial {index} to show. The stored trials: {trials}.")
 
 
 def _is_shard(path: Path) -> bool:

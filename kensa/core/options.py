@@ -111,6 +111,13 @@ _ROWS = (
         "min_suite_pass_rate", "rate", "Fail only if the mean pass rate is lower.", "R", "Gates"
     ),
     Option(
+        "no_confirm",
+        "switch",
+        "Run no confirming trials of a suspected regression.",
+        panel="Gates",
+        may_change_on_resume=True,
+    ),
+    Option(
         "max_cost",
         "dollars",
         "Stop at this spend, judge included.",

@@ -15,6 +15,7 @@ from msgspec import Meta
 from kensa.core.errors import UsageError
 from kensa.core.options import OPTIONS
 from kensa.records.plan import Marker
+from kensa.records.run import Notice
 from kensa.records.settings import Isolation, Price, Settings
 
 # Each is far above real use. They turn a slip of the keyboard into a message, not a stall.
@@ -176,13 +177,12 @@ def _require_known(name: str, known: Iterable[str], complaint: str) -> None:
         raise UsageError(f"{complaint} {name!r}. {cure}")
 
 
-def notices_for(settings: Settings) -> list[str]:
+def notices_for(settings: Settings) -> list[Notice]:
     """What every report must say about settings that weaken its verdicts."""
     if settings.no_judge:
-        return ["--no-judge: judge checks were let through, and no judge was asked."]
-    if settings.judge_result:
-        return [
-            f"KENSA_JUDGE_RESULT={settings.judge_result}: judge checks were forced, "
-            "and no judge was asked."
-        ]
-    return []
+        code, what = "no_judge", "--no-judge: judge checks were let through"
+    elif result := settings.judge_result:
+        code, what = "forced_judge", f"KENSA_JUDGE_RESULT={result}: judge checks were forced"
+    else:
+        return []
+    return [Notice(code=code, message=f"{what}, and no judge was asked.")]

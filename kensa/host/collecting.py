@@ -27,8 +27,10 @@ from kensa.pytest_hooks.outcome import detail_of, placed
 from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
 from kensa.records.events import Hinted
 from kensa.records.plan import CaseKey
+from kensa.records.run import Notice
 from kensa.records.trial import Trial
 from kensa.results.lost_trials import broken_file, collection_error
+from kensa.results.selection import names_of, parse_keyword
 
 _MAX_COVERAGE_CHARS = 20_000
 
@@ -103,15 +105,29 @@ class HostDriver(SupervisedDriver):
             self._answer(Collected(cases=cases) if cases else Refused(message=" ".join(error.args)))
             raise
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        """In place of pytest's own -k, which knows nothing of tags."""
+        if keyword := self.order.request.keyword:
+            matches = parse_keyword(keyword)
+            kept = {item: matches(_names(item)) for item in items}
+            config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
+            items[:] = filter(kept.get, items)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         hazard = fork_hygiene.find_hazard(self._own_descriptors) if platform.CAN_FORK else None
         forking = platform.CAN_FORK and not hazard and self.settings.isolation != "spawn"
-        warnings = self.take_warnings()
+        warnings = [Notice(code="python_warning", message=each) for each in self.take_warnings()]
         if hazard and self.settings.isolation != "spawn":
             warnings.append(
-                f"Trials are spawned, which is slower than forking, because {hazard}. "
-                "Move that into a fixture or into the agent's run."
+                Notice(
+                    code="fork_hazard",
+                    message=f"Trials are spawned, which is slower than forking, because {hazard}.",
+                    cure="Move that into a fixture or into the agent's run.",
+                )
             )
         isolation: Literal["fork", "spawn", "reuse"] = "fork" if forking else "spawn"
         self._answer(
@@ -135,7 +151,9 @@ class HostDriver(SupervisedDriver):
         if (coverage := session.config.pluginmanager.get_plugin("_cov")) and (
             table := coverage.cov_report.getvalue().strip()
         ):
-            self.channel.send(Hinted(message=clip(f"Coverage:\n{table}", _MAX_COVERAGE_CHARS)))
+            self.channel.send(
+                Hinted(code="coverage", message=clip(f"Coverage:\n{table}", _MAX_COVERAGE_CHARS))
+            )
 
     def _answer(self, news: Collected | Refused) -> None:
         if not self._answered:
@@ -160,6 +178,15 @@ class HostDriver(SupervisedDriver):
             shown_path(config, file): hashlib.sha256(content).hexdigest()[:16]
             for file, content in contents.items()
         }
+
+
+def _names(item: pytest.Item) -> str:
+    """Those of its case, and those that pytest's -k would look in."""
+    marks = (mark.name for mark in item.iter_markers())
+    attributes = getattr(getattr(item, "function", None), "__dict__", {})
+    keywords = (name for name in attributes if not name.startswith(("_", "pytestmark")))
+    others = (item.name, *marks, *keywords, *item.listextrakeywords())
+    return names_of(planned_trial(item).case, others)
 
 
 def _import_error(error: BaseException) -> Trial:

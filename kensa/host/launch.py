@@ -20,7 +20,6 @@ from kensa.host.warm import Preloader
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.process.output import Output
-from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import News, Order, SecretLearned, Serve, StartTrial
 
 
@@ -63,7 +62,7 @@ class Launcher:
             self._preloader.learn(imported)
             self._driver.settle_memory()
 
-    def launch(self, order: StartTrial, status: StatusFiles) -> Process:
+    def launch(self, order: StartTrial, file: str, status: StatusFiles) -> Process:
         status.clear()
         output = Output()
         if self._random_state:
@@ -77,7 +76,7 @@ class Launcher:
                 collect=self._driver.order,
                 status=str(status.folder),
                 only=None if self.reuses else order.id,
-                file=planned_trial(self._driver.items[order.id]).case.file,
+                file=file,
             )
         )
         return Process(spawned.pid, channel, output, status, spawned)

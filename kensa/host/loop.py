@@ -20,7 +20,6 @@ from kensa.host.supervised import SupervisedDriver
 from kensa.host.trial_log import StatusFiles
 from kensa.process import platform
 from kensa.pytest_hooks import private
-from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import (
     Finish,
     SecretLearned,
@@ -126,27 +125,27 @@ class Host:
                         worker.deadline = time.monotonic() + _SESSION_END_S
 
     def _start(self, order: StartTrial) -> None:
-        if order.id not in self._driver.items:
+        if (case := self._driver.case_of(order.id)) is None:
             self._runner.send(not_collected(order))
             return
         worker = next((w for w in self._workers.values() if w.slot == order.slot), None)
         try:
-            worker = worker or self._launch(order)
+            worker = worker or self._launch(order, case.file)
         except OSError as error:
             message = f"Cannot start a trial: {error}. Free some space, or lower --workers."
             self._runner.send(StorageFailed(message=message))
             self._runner.send(_abandoned(order, self._driver.settings))
             return
-        marker = planned_trial(self._driver.items[order.id]).case.marker
-        timeout_s = marker.timeout_s or self._driver.settings.trial_timeout_s
+        timeout_s = case.marker.timeout_s or self._driver.settings.trial_timeout_s
         worker.order, worker.began = order, time.monotonic()
         worker.timeout_s = _NEVER if self._driver.order.terminal else timeout_s
         worker.deadline = worker.began + worker.timeout_s + _START_UP_S
         worker.process.channel.send(order)
         self._runner.send(TrialLaunched(id=order.id, pid=worker.process.pid))
 
-    def _launch(self, order: StartTrial) -> _Worker:
-        process = self._launcher.launch(order, StatusFiles(self._temporary_root / str(order.slot)))
+    def _launch(self, order: StartTrial, file: str) -> _Worker:
+        status = StatusFiles(self._temporary_root / str(order.slot))
+        process = self._launcher.launch(order, file, status)
         worker = _Worker(process, *platform.selectable(process.channel.incoming), order.slot)
         self._workers[process.pid] = worker
         self._watch(worker.watched, lambda: self._hear(worker))
@@ -207,7 +206,7 @@ class Host:
         elif self._finishing and code:
             last_words = process.output.take().strip().rpartition("\n")[2]
             message = f"A reused worker failed while its session fixtures ended. {last_words}"
-            self._runner.send(Warned(message=message))
+            self._runner.send(Warned(code="session_teardown", message=message))
         process.channel.close()
         process.output.file.close()
 

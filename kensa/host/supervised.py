@@ -13,6 +13,7 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.driver import Driver
 from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import Collect
+from kensa.records.plan import CaseKey, PlannedCase, PlannedTrial, case_key
 from kensa.records.trial import TrialId
 
 # These would reseed or rerun trials, or take over the stack dump that explains a hang.
@@ -42,13 +43,14 @@ class SupervisedDriver(Driver):
         self.channel = channel
         self.order = order
         self.items: dict[TrialId, pytest.Item] = {}
+        self._first_items: dict[CaseKey, pytest.Item] = {}
         self.warnings: dict[str, None] = {}
 
     def command_line(self) -> list[str]:
         request = self.order.request
         return [
             *("-p", "kensa", "--capture=no"),
-            *(["-k", request.keyword] if request.keyword else []),
+            *(["-k", ""] if request.keyword else []),  # Ours outranks one in addopts.
             *request.pytest_args,
             *request.settings.paths,
         ]
@@ -81,6 +83,22 @@ class SupervisedDriver(Driver):
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.items = {planned_trial(item).id: item for item in session.items}
+        self._first_items = {planned_trial(item).case.key: item for item in reversed(session.items)}
+
+    def case_of(self, trial: TrialId) -> PlannedCase | None:
+        item = self._first_items.get(case_key(trial))
+        return planned_trial(item).case if item else None
+
+    def item_for(self, trial: TrialId) -> pytest.Item | None:
+        """A confirming trial is not known at collection, so its item is made on demand."""
+        item = self.items.get(trial) or self._first_items.get(case_key(trial))
+        if trial in self.items or not isinstance(item, pytest.Function):
+            return item
+        planned = planned_trial(item)
+        call = private.Call(item.callspec)
+        ids = call.ids[:-1] if call.ids[-1:] == [f"trial{planned.index}"] else call.ids
+        further = PlannedTrial(planned.case, trial.index)
+        return private.sibling_of(item, call.carrying(further, [*ids, f"trial{trial.index}"]))
 
     def settle_memory(self) -> None:
         """A collection writes to every object that it visits, and so would copy shared pages."""

@@ -12,6 +12,7 @@ from typing import NoReturn
 import pytest
 from msgspec.structs import replace
 
+from kensa.core.errors import UsageError
 from kensa.core.files import read_lines
 from kensa.host.fork_hygiene import flush_before_exit
 from kensa.host.supervised import SupervisedDriver
@@ -52,7 +53,7 @@ class SpawnedDriver(SupervisedDriver):
         """Making an item for every case in every process would be quadratic."""
         if (only := self._serve.only) is None:
             return super().indices_to_collect(case)
-        return [only.index] if case.key == case_key(only) else []
+        return [min(only.index, case.configured_trials)] if case.key == case_key(only) else []
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None]:
@@ -134,8 +135,10 @@ def _run(
     channel.send(TrialBegan())
     log = TrialLog(order, channel, status)
     fault = None
-    if item := driver.items.get(order.id):
-        outcome = TrialOutcome(item, planned_trial(item), driver.settings, log, _recording(order))
+    if isinstance(recording := _recording(order), Trial):
+        trial = recording
+    elif item := driver.item_for(order.id):
+        outcome = TrialOutcome(item, planned_trial(item), driver.settings, log, recording)
         if driver.order.terminal is None:
             status.dump_stack_after(outcome.timeout_s)
         trial, fault = _run_item(driver, outcome, reuse=reuse)
@@ -175,10 +178,22 @@ def _run_item(
     return replace(trial, warnings=warnings), fault
 
 
-def _recording(order: StartTrial) -> list[Exchange] | None:
+def _recording(order: StartTrial) -> list[Exchange] | Trial | None:
+    """Or the trial's outcome, if its recording cannot be read."""
     if order.recording is None:
         return None
-    events = read_lines(Path(order.recording), TrialEvent, EVENTS_SCHEMA)
+    path = Path(order.recording)
+    try:
+        if not (events := list(read_lines(path, TrialEvent, EVENTS_SCHEMA))):
+            raise UsageError(f"{path} is damaged: it holds no whole line.")
+    except UsageError as error:
+        return Trial(
+            index=order.id.index,
+            status="error",
+            error_kind="replay",
+            error_code="damaged_recording",
+            message=f"{error} This trial cannot be replayed. Record again with `kensa eval`.",
+        )
     return [event.exchange for event in events if isinstance(event, ExchangeEnded)]
 
 

@@ -104,8 +104,8 @@ def _prices(trials: Sequence[Trial]) -> Iterator[Check]:
 
 
 def _forking(run: Run, settings: Settings) -> Iterator[Check]:
-    if hazards := [warning for warning in run.warnings if "fork" in warning]:
-        yield Check("fork", "warning", *hazards[0].split(". ", 1))
+    if hazards := [each for each in run.notices if each.code == "fork_hazard"]:
+        yield Check("fork", "warning", hazards[0].message, hazards[0].cure)
     elif run.isolation == "fork":
         yield Check("fork", "ok", "Trials can be forked, which is the quickest way to run them.")
     elif run.isolation:

@@ -19,6 +19,7 @@ from kensa.records.run import Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.records.trial import Fault, Trial
 from kensa.results.build import build_run
+from kensa.results.notices import with_notices
 from kensa.results.state import thresholds_of
 
 
@@ -105,8 +106,8 @@ class InProcessDriver(Driver):
             run_id="pytest",
             started_at=datetime.datetime.now(datetime.UTC).isoformat(),
             thresholds=thresholds_of(self.settings),
-            warnings=notices_for(self.settings),
         )
+        header = with_notices(header, notices_for(self.settings))
         cases = sorted(self._cases.values(), key=lambda each: (each[0].file, each[0].line or 0))
         for _, trials in cases:
             trials.sort(key=lambda trial: trial.index)

@@ -65,6 +65,22 @@ def carried_by(item: pytest.Item) -> Any:
     return item.callspec.params.get(_PLACEHOLDER) if hasattr(item, "callspec") else None
 
 
+def sibling_of(item: pytest.Function, call: Call) -> pytest.Function:
+    """An item of the same test, with whatever hooks have added to this one since it was made."""
+    sibling = type(item).from_parent(
+        item.parent,
+        name=f"{item.originalname}[{call.spec.id}]",
+        callspec=call.spec,
+        fixtureinfo=item._fixtureinfo,
+        keywords=item.keywords,
+        originalname=item.originalname,
+    )
+    sibling.own_markers, sibling.fixturenames = list(item.own_markers), item.fixturenames
+    sibling.stash._storage.update(item.stash._storage)
+    vars(sibling).update(vars(item) | vars(sibling))
+    return sibling
+
+
 def run_once(item: pytest.Item, nextitem: pytest.Item | None) -> bool:
     """pytest's own protocol, which no rerun plugin has replaced."""
     return pytest_runtest_protocol(item, nextitem)

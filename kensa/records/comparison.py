@@ -5,6 +5,7 @@ from typing import Literal
 from kensa.records.base import Record
 
 Change = Literal["regressed", "improved", "lower", "higher", "new", "gone", "unmeasured"]
+Suspicion = Literal["confirmed", "cleared", "unsettled"]
 
 
 class Tally(Record, frozen=True, kw_only=True):
@@ -23,7 +24,10 @@ class CaseChange(Record, frozen=True, kw_only=True):
     before: Tally | None = None
     after: Tally | None = None
     p_value: float | None = None
-    """One-sided, in the direction of the change."""
+    """One-sided, in the direction of the change. A suspect's counts its confirming trials."""
+    suspect: Suspicion | None = None
+    """Set if it passed every trial of the baseline, and at most a quarter of this run's."""
+    confirming: Tally | None = None
 
 
 class Shift(Record, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from kensa.records.base import Tagged
 from kensa.records.events import Hinted, Request, TrialMoved, Warned
 from kensa.records.plan import PlannedCase
+from kensa.records.run import Notice
 from kensa.records.trial import Fault, Trial, TrialId
 
 
@@ -62,7 +63,7 @@ class Collected(Tagged, frozen=True, kw_only=True):
     files: dict[str, str] = {}
     isolation: Literal["fork", "spawn", "reuse"] | None = None
     shared_fixtures: list[str] = []
-    warnings: list[str] = []
+    warnings: list[Notice] = []
 
 
 class Refused(Tagged, frozen=True, kw_only=True):

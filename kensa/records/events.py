@@ -45,6 +45,7 @@ class TrialStarted(Tagged, tag="TrialStarted", frozen=True, kw_only=True):
     schema: str = EVENTS_SCHEMA
     id: TrialId
     log: str
+    confirming: bool = False
 
 
 class TrialFinished(Tagged, tag="TrialFinished", frozen=True, kw_only=True):
@@ -65,10 +66,12 @@ class AttemptLost(Tagged, tag="AttemptLost", frozen=True, kw_only=True):
 
 class Warned(Tagged, tag="Warned", frozen=True, kw_only=True):
     message: str
+    code: str | None = None
 
 
 class Hinted(Tagged, tag="Hinted", frozen=True, kw_only=True):
     message: str
+    code: str | None = None
 
 
 class RunStopped(Tagged, tag="RunStopped", frozen=True, kw_only=True):

@@ -22,6 +22,19 @@ class Stop(Record, frozen=True, kw_only=True):
     message: str
 
 
+class Notice(Record, frozen=True, kw_only=True):
+    """A warning or a hint about a whole run."""
+
+    level: Literal["warning", "hint"] = "warning"
+    code: str | None = None
+    message: str
+    cure: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} {self.cure}" if self.cure else self.message
+
+
 class Thresholds(Record, frozen=True, kw_only=True):
     min_pass_rate: float | None = None
     min_suite_pass_rate: float | None = None
@@ -33,6 +46,8 @@ class Case(PlannedCase, frozen=True, kw_only=True):
     verdict: Verdict
     fails_run: bool
     trials: list[Trial]
+    confirming_trials: list[Trial] = []
+    """Further trials that settle a suspected regression. They enter no verdict or rate."""
     pass_rate: float | None = None
     interval: tuple[float, float] | None = None
     explanation: str | None = None
@@ -72,6 +87,9 @@ class Summary(Record, frozen=True, kw_only=True):
     retry_cost_usd: float | None
     trial_cost_usd: Spread | None
     trial_duration_ms: Spread | None
+    confirming_trials: int = 0
+    confirming_cost_usd: float | None = 0.0
+    """All that they cost. Of the other figures, only `known_spend_usd` includes it."""
 
 
 class RunHeader(Record, frozen=True, kw_only=True):
@@ -93,6 +111,12 @@ class RunHeader(Record, frozen=True, kw_only=True):
     """Every report shows these."""
     hints: list[str] = []
     """Advice for whoever started the run. Only the terminal shows these."""
+    notices: list[Notice] = []
+    """The warnings and hints again, each with its code."""
+    suite_size: int | None = None
+    """How many evals the whole suite has, so equal in each of its shards."""
+    baseline_reference: str | None = None
+    """How to name the baseline in a command."""
 
 
 class Run(RunHeader, frozen=True, kw_only=True):

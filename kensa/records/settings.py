@@ -36,6 +36,7 @@ class Settings(Record, frozen=True, kw_only=True):
     strict: bool = False
     min_pass_rate: float | None = None
     min_suite_pass_rate: float | None = None
+    no_confirm: bool = False
     max_cost_usd: float | None = None
     retries: int = 2
     fail_fast: bool = False

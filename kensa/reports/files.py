@@ -48,7 +48,10 @@ def write_reports(run: Run, settings: Settings) -> None:
 class ReportFiles:
     """The places of a command's reports. Making one checks them all, and touches none."""
 
-    def __init__(self, settings: Settings, *, baseline: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, *, baseline: str | None = None, reading: Iterable[str | None] = ()
+    ) -> None:
+        inputs = {os.path.realpath(each) for each in reading if each}
         self._places: dict[str, tuple[Path, ReportFormat]] = {}
         for path, form in asked_for(settings):
             if _is_stream(path):
@@ -57,6 +60,8 @@ class ReportFiles:
             if first is not form:
                 flags = f"{OPTIONS[first.option].flag} and {OPTIONS[form.option].flag}"
                 raise UsageError(f"{flags} both name {path}. Give each report its own file.")
+            if os.path.realpath(path) in inputs:
+                raise _refusal(path, form, "a result that is being read")
             if what := _precious(path, form):
                 raise _refusal(path, form, what)
         if baseline:  # It may also be the report, and is then replaced only by a new result.

@@ -1,22 +1,31 @@
 """Folds a run's trials into its result: verdicts, statistics, gates and the exit code."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from kensa.core.errors import ExitCode
 from kensa.records.comparison import Comparison
-from kensa.records.plan import PlannedCase
-from kensa.records.run import Case, Run, RunHeader, StopReason, Summary, Thresholds
+from kensa.records.plan import CaseKey, PlannedCase
+from kensa.records.run import Case, Notice, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
 from kensa.results.comparison import compare
 from kensa.results.flakes.explanation import explain
+from kensa.results.notices import notices_of, with_notices
 from kensa.results.statistics import rate_of, summarise, wilson
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
 
-_LEFT_TO_MERGE = "Suite-wide gates are left to `kensa merge`: this is one shard of the suite."
-_PART_BASELINE = "The baseline is incomplete or one shard, so the cases that it lacks count as new."
+_LEFT_TO_MERGE = Notice(
+    code="left_to_merge",
+    message="Suite-wide gates are left to `kensa merge`: this is one shard of the suite.",
+)
+_PART_BASELINE = Notice(
+    code="part_baseline",
+    message="The baseline is incomplete or one shard, so the cases that it lacks count as new.",
+)
+# These are made afresh whenever a stored run is merged or compared.
+_ABOUT_GATES = (_LEFT_TO_MERGE.code, _PART_BASELINE.code)
 
 _EXIT_CODE_OF_STOP: dict[StopReason, ExitCode] = {
     "budget": ExitCode.CUT_SHORT,
@@ -35,10 +44,15 @@ def build_run(
     cases: Sequence[tuple[PlannedCase, list[Trial]]],
     *,
     baseline: Run | None = None,
+    confirming: Mapping[CaseKey, list[Trial]] = {},
 ) -> Run:
     cases = sorted(cases, key=lambda entry: entry[0].position)
-    summary = summarise(cases)
-    comparison = compare(baseline, cases, header.shard) if baseline else None
+    summary = summarise(cases, [trial for trials in confirming.values() for trial in trials])
+    comparison = None
+    if baseline:
+        comparison = compare(
+            baseline, cases, header.shard, confirming=confirming, suite_size=header.suite_size
+        )
     changes = {
         (each.test, each.id, each.params): each.change
         for each in (comparison.changes if comparison else [])
@@ -52,16 +66,17 @@ def build_run(
             regressed=change == "regressed" if comparison else None,
             is_new=change == "new",
         )
-        judged.append(_judge(case, trials, header.thresholds, gates))
+        result = _judge(case, trials, header.thresholds, gates)
+        judged.append(replace(result, confirming_trials=confirming.get(case.key, [])))
 
-    warnings = [warning for warning in header.warnings if not _is_about_gates(warning)]
+    notices = [each for each in notices_of(header) if each.code not in _ABOUT_GATES]
     if header.shard and (comparison or too_low is not None):
-        warnings.append(_LEFT_TO_MERGE)
+        notices.append(_LEFT_TO_MERGE)
     if baseline and (baseline.shard or not baseline.complete):
-        warnings.append(_PART_BASELINE)
+        notices.append(_PART_BASELINE)
     complete = not header.stop and all(len(c.trials) >= c.configured_trials for c in judged)
     return Run(
-        **_fields(replace(header, warnings=warnings), RunHeader),
+        **_fields(with_notices(header, notices), RunHeader),
         complete=complete,
         exit_code=int(_exit_code(header, judged, comparison)),
         summary=summary,
@@ -70,9 +85,11 @@ def build_run(
     )
 
 
-def _is_about_gates(warning: str) -> bool:
-    """Such a warning is made afresh whenever a stored run is merged or compared."""
-    return warning in (_LEFT_TO_MERGE, _PART_BASELINE)
+def judge_again(header: RunHeader, cases: Sequence[Case], baseline: Run | None) -> Run:
+    """Of cases that were stored."""
+    confirming = {case.key: case.confirming_trials for case in cases}
+    with_trials = [(case, case.trials) for case in cases]
+    return build_run(header, with_trials, baseline=baseline, confirming=confirming)
 
 
 def suite_too_low(header: RunHeader, summary: Summary) -> bool | None:

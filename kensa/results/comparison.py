@@ -1,7 +1,9 @@
 """Compares a run with a baseline, telling a regression from bad luck."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.plan import CaseKey, PlannedCase, Shard
@@ -15,6 +17,7 @@ from kensa.results.significance import (
     level_per_case,
 )
 from kensa.results.statistics import mean, rate_of, spread_of
+from kensa.results.suspects import is_suspect, suspicion, together
 from kensa.results.verdicts import counts_as_failed, tally_of
 
 # For each of the two tests, the suite's and the cases', so that false alarms stay under 5%.
@@ -27,8 +30,21 @@ class _Measured(NamedTuple):
     duration_ms: float | None
 
 
+def whole_suite_size(
+    baseline: Run, cases: Sequence[tuple[PlannedCase, list[Trial]]], known: int | None
+) -> int:
+    """The baseline counts too, so that a rerun of a few cases is held to the same level."""
+    before = sum(case.is_eval for case in baseline.cases)
+    return max(1, before, known or sum(case.is_eval for case, _ in cases))
+
+
 def compare(
-    baseline: Run, cases: Sequence[tuple[PlannedCase, list[Trial]]], shard: Shard | None = None
+    baseline: Run,
+    cases: Sequence[tuple[PlannedCase, list[Trial]]],
+    shard: Shard | None = None,
+    *,
+    confirming: Mapping[CaseKey, list[Trial]] = {},
+    suite_size: int | None = None,
 ) -> Comparison:
     earlier = {case.key: _measure(case.trials) for case in baseline.cases if case.is_eval}
     before = {key: measured for key, measured in earlier.items() if measured.tally.trials}
@@ -39,6 +55,12 @@ def compare(
     suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
     level = _LEVEL / (shard.count if shard else 1)
     moved = _moved(pairs, level, suite_is_steady=not shard and not suite_regressed)
+    suite_size = whole_suite_size(baseline, cases, suite_size)
+    for case, trials in cases:
+        pair = pairs.get(case.key)
+        if pair and is_suspect(*pair) and len(trials) >= case.configured_trials:
+            further = tally_of(confirming.get(case.key, []))
+            moved[case.key] = _as_suspect(moved[case.key], pair, further, suite_size)
 
     changes = []
     for key, now in after.items():
@@ -97,6 +119,20 @@ def _moved(
             change = "regressed" if real else "lower"
         moved[key] = _change(key, change, before, after, p_value)
     return moved
+
+
+def _as_suspect(change: CaseChange, pair: Pair, further: Tally, suite_size: int) -> CaseChange:
+    before, so_far = pair[0], together(pair[1], further)
+    found = suspicion(before, so_far, suite_size)
+    change = replace(change, suspect=found, confirming=further if further.trials else None)
+    # Only new evidence may overturn what the other tests of a case have found.
+    if found == "unsettled" or (found == "cleared" and not further.trials):
+        return change
+    return replace(
+        change,
+        change="regressed" if found == "confirmed" else "lower",
+        p_value=drop_p_value([(before, so_far)]),
+    )
 
 
 def _change(

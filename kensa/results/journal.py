@@ -53,8 +53,12 @@ def events_of(run_id: str) -> Iterator[RunEvent]:
     return (event for event in events if not isinstance(event, RunStarted))
 
 
+def baseline_copy(run_id: str) -> Path:
+    return folder_of(run_id) / _BASELINE
+
+
 def baseline_of(run_id: str) -> Run:
-    return read_document(folder_of(run_id) / _BASELINE, Run, RUN_SCHEMA)
+    return read_document(baseline_copy(run_id), Run, RUN_SCHEMA)
 
 
 class Journal:

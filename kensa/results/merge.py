@@ -1,14 +1,15 @@
 """Joins the results of a suite's shards into the run that one machine would have produced."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import asdict, replace
 
 from kensa.core.errors import UsageError
 from kensa.records.plan import CaseKey
-from kensa.records.run import Run, RunHeader, Thresholds
-from kensa.results.build import build_run
+from kensa.records.run import Notice, Run, RunHeader, Thresholds
+from kensa.results.build import judge_again
+from kensa.results.notices import notices_of, with_notices
 
 Source = tuple[str, Run]
 """A shard's result, under the name that the user gave."""
@@ -20,20 +21,25 @@ def merge_shards(
     run_id: str,
     started_at: str,
     baseline: Run | None = None,
+    baseline_reference: str | None = None,
     min_suite_pass_rate: float | None = None,
 ) -> Run:
     shards = _in_order(sources)
     thresholds = shards[0].thresholds
     if min_suite_pass_rate is not None:
         thresholds = replace(thresholds, min_suite_pass_rate=min_suite_pass_rate)
-    warnings = [each for shard in shards for each in shard.warnings]
+    notices = [each for shard in shards for each in notices_of(shard)]
     compared_with = next((s.comparison.baseline for s in shards if s.comparison), None)
     if compared_with and not baseline:
-        warnings.append(
-            f"The shards were compared with {compared_with}, and this merge with nothing. "
-            "Give `kensa merge` the same --baseline."
+        notices.append(
+            Notice(
+                code="merge_without_baseline",
+                message=f"The shards were compared with {compared_with}, "
+                "and this merge with nothing.",
+                cure="Give `kensa merge` the same --baseline.",
+            )
         )
-    isolations = _distinct(shard.isolation for shard in shards if shard.isolation)
+    isolations = dict.fromkeys(shard.isolation for shard in shards if shard.isolation)
     header = RunHeader(
         run_id=run_id,
         started_at=started_at,
@@ -42,11 +48,11 @@ def merge_shards(
         thresholds=thresholds,
         isolation=", ".join(isolations) or None,
         stop=next((shard.stop for shard in shards if shard.stop), None),
-        warnings=_distinct(warnings),
-        hints=_distinct(hint for shard in shards for hint in shard.hints),
+        suite_size=shards[0].suite_size,
+        baseline_reference=baseline_reference,
     )
-    cases = [(case, case.trials) for shard in shards for case in shard.cases]
-    return build_run(header, cases, baseline=baseline)
+    cases = [case for shard in shards for case in shard.cases]
+    return judge_again(with_notices(header, notices), cases, baseline)
 
 
 def _in_order(sources: Sequence[Source]) -> list[Run]:
@@ -110,7 +116,3 @@ def _check_no_shared_case(sources: Sequence[Source]) -> None:
                     f"Case {case.id!r} of {case.test} is in both {holders[case.key]} and {name}. "
                     "Run every shard from the same commit, with the same options."
                 )
-
-
-def _distinct(texts: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(texts))

@@ -20,9 +20,10 @@ from kensa.records.events import (
     WidthChanged,
 )
 from kensa.records.plan import CaseKey, PlannedCase, case_key
-from kensa.records.run import RunHeader, Thresholds
+from kensa.records.run import Notice, RunHeader, Thresholds
 from kensa.records.settings import Settings
 from kensa.records.trial import Trial, TrialId
+from kensa.results.notices import with_notice, without_hints
 
 
 def thresholds_of(settings: Settings) -> Thresholds:
@@ -43,6 +44,8 @@ class RunState:
         self.files = started.files
         self.cases: dict[CaseKey, PlannedCase] = {case.key: case for case in started.cases}
         self.trials: dict[CaseKey, dict[int, Trial]] = {key: {} for key in self.cases}
+        self.confirming: dict[CaseKey, dict[int, Trial]] = {key: {} for key in self.cases}
+        self.confirming_ids: set[TrialId] = set()
         self.running: dict[TrialId, str] = {}
         """What each trial in flight is doing now."""
         self.logs: dict[TrialId, str] = {}
@@ -64,9 +67,12 @@ class RunState:
                 self.request = event.request
                 self.running.clear()
                 thresholds = thresholds_of(event.request.settings)
-                self.header = replace(self.header, stop=None, hints=[], thresholds=thresholds)
+                self.header = replace(without_hints(self.header), stop=None, thresholds=thresholds)
             case TrialStarted():
                 self.started += 1
+                if event.confirming and event.id not in self.confirming_ids:
+                    self.confirming_ids.add(event.id)
+                    self.planned += 1
                 self.running[event.id] = ""
                 self.logs[event.id] = event.log
             case TrialMoved():
@@ -84,12 +90,11 @@ class RunState:
             case TrialFinished():
                 self._finish(event)
             case Warned():
-                if event.message not in self.header.warnings:
-                    warnings = [*self.header.warnings, event.message]
-                    self.header = replace(self.header, warnings=warnings)
+                notice = Notice(code=event.code, message=event.message)
+                self.header = with_notice(self.header, notice)
             case Hinted():
-                if event.message not in self.header.hints:
-                    self.header = replace(self.header, hints=[*self.header.hints, event.message])
+                notice = Notice(level="hint", code=event.code, message=event.message)
+                self.header = with_notice(self.header, notice)
             case RunStopped():
                 self.header = replace(self.header, stop=event.stop)
             case WidthChanged():
@@ -103,13 +108,20 @@ class RunState:
             for key, case in self.cases.items()
         ]
 
+    def confirming_trials(self) -> dict[CaseKey, list[Trial]]:
+        return {key: [trials[n] for n in sorted(trials)] for key, trials in self.confirming.items()}
+
+    def _home_of(self, trial_id: TrialId) -> dict[int, Trial]:
+        trials = self.confirming if trial_id in self.confirming_ids else self.trials
+        return trials[case_key(trial_id)]
+
     def _finish(self, event: TrialFinished) -> None:
         self._end_attempt(event.id, event.trial)
         trial = event.trial
         if event.id in self.retries:
             lost_usd = self._lost_usd[event.id]
             trial = replace(trial, retries=self.retries[event.id], retry_cost_usd=lost_usd)
-        trials = self.trials[case_key(event.id)]
+        trials = self._home_of(event.id)
         self.finished += event.id.index not in trials
         trials[event.id.index] = trial
         self.header = replace(self.header, duration_s=max(self.header.duration_s, event.elapsed_s))
@@ -119,5 +131,5 @@ class RunState:
         self.logs.pop(trial_id, None)
         self.spent_usd += trial.known_spend_usd
         # An attempt that is given up after it was recorded leaves the verdict too.
-        if self.trials[case_key(trial_id)].pop(trial_id.index, None):
+        if self._home_of(trial_id).pop(trial_id.index, None):
             self.finished -= 1

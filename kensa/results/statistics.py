@@ -63,7 +63,9 @@ def agent_cost_usd(trials: Iterable[Trial]) -> float | None:
     return _total(trial.cost_usd for trial in trials if _may_have_run_agent(trial))
 
 
-def summarise(cases: Sequence[tuple[PlannedCase, list[Trial]]]) -> Summary:
+def summarise(
+    cases: Sequence[tuple[PlannedCase, list[Trial]]], confirming: Sequence[Trial] = ()
+) -> Summary:
     verdicts = Counter(verdict_of(case, trials) for case, trials in cases)
     every_trial = [trial for _, trials in cases for trial in trials]
     eval_trials = [trial for case, trials in cases if case.is_eval for trial in trials]
@@ -90,12 +92,24 @@ def summarise(cases: Sequence[tuple[PlannedCase, list[Trial]]]) -> Summary:
         judge_cost_usd=_total(trial.judge_cost_usd for trial in every_trial),
         user_cost_usd=_total(trial.user_cost_usd for trial in every_trial),
         known_spend_usd=math.fsum(
-            trial.known_spend_usd + (trial.retry_cost_usd or 0.0) for trial in every_trial
+            trial.known_spend_usd + (trial.retry_cost_usd or 0.0)
+            for trial in (*every_trial, *confirming)
         ),
         retries=sum(trial.retries for trial in every_trial),
         retry_cost_usd=_total(trial.retry_cost_usd for trial in every_trial),
         trial_cost_usd=spread_of(trial.cost_usd for trial in counted),
         trial_duration_ms=spread_of(trial.duration_ms for trial in counted),
+        confirming_trials=len(confirming),
+        confirming_cost_usd=_total(
+            cost
+            for trial in filter(_may_have_run_agent, confirming)
+            for cost in (
+                trial.cost_usd,
+                trial.judge_cost_usd,
+                trial.user_cost_usd,
+                trial.retry_cost_usd,
+            )
+        ),
     )
 
 

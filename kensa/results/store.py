@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
 from kensa.core.files import RESULTS_DIR, RUNS_DIR, encode, read_document, write_file
+from kensa.records.comparison import Comparison
 from kensa.records.events import RunStopped, Warned
 from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Stop, Summary
 from kensa.results.build import build_run
@@ -26,6 +27,7 @@ class Overview(RunHeader, frozen=True, kw_only=True):
     complete: bool
     exit_code: int
     summary: Summary
+    comparison: Comparison | None = None
 
 
 _Result = TypeVar("_Result", Run, Overview)
@@ -57,6 +59,11 @@ def load_baseline(reference: str | None) -> Run:
             f"Use the run that it replayed, {run.replay_of}."
         )
     return run
+
+
+def lasting_reference(reference: str, run: Run) -> str:
+    """`latest`, or a prefix, may mean another run later on."""
+    return reference if os.path.isfile(reference) else run.run_id
 
 
 def stored_runs(
@@ -98,12 +105,21 @@ def _rebuilt(path: Path) -> Run:
     state = RunState(start_of(path.stem))
     for event in events_of(path.stem):
         state.apply(event)
-    state.apply(Warned(message=f"{path} is damaged, so this run was rebuilt from its journal."))
+    state.apply(
+        Warned(
+            code="rebuilt", message=f"{path} is damaged, so this run was rebuilt from its journal."
+        )
+    )
     if state.finished < state.planned and not state.header.stop:
         stop = Stop(reason="storage", message="The journal ends before the run's last trial.")
         state.apply(RunStopped(stop=stop))
     baseline = baseline_of(path.stem) if state.request.baseline else None
-    return build_run(state.header, state.cases_with_trials(), baseline=baseline)
+    return build_run(
+        state.header,
+        state.cases_with_trials(),
+        baseline=baseline,
+        confirming=state.confirming_trials(),
+    )
 
 
 def _result_files() -> list[Path]:

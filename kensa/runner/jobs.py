@@ -15,10 +15,11 @@ from kensa.records.control import Collected
 from kensa.records.events import Request, RunStarted
 from kensa.records.run import Run, RunHeader
 from kensa.records.trial import TrialId
-from kensa.results.journal import Journal, new_run_id
+from kensa.results.journal import Journal, baseline_copy, new_run_id
+from kensa.results.notices import with_notices
 from kensa.results.selection import parse_keyword
 from kensa.results.state import RunState, thresholds_of
-from kensa.results.store import load_baseline, load_run
+from kensa.results.store import lasting_reference, load_baseline, load_run
 from kensa.runner.plan import Selection, select
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -54,16 +55,19 @@ class Job:
     def open(self, collected: Collected, selection: Selection) -> tuple[RunState, Journal | None]:
         """Put the run on disk, with nothing spent yet."""
         request, now = self.request, datetime.datetime.now(datetime.UTC)
+        run_id = new_run_id(now)
         header = RunHeader(
-            run_id=new_run_id(now),
+            run_id=run_id,
             started_at=now.isoformat(),
             fingerprint=selection.fingerprint,
             thresholds=thresholds_of(request.settings),
             isolation=collected.isolation,
             shard=request.shard,
             replay_of=self.replay_of,
-            warnings=[*notices_for(request.settings), *collected.warnings],
+            suite_size=selection.suite_size,
+            baseline_reference=self._baseline_reference(run_id),
         )
+        header = with_notices(header, [*notices_for(request.settings), *collected.warnings])
         cases = [each.case for each in selection.cases]
         started = RunStarted(header=header, request=request, cases=cases, files=collected.files)
         if not self.recorded or not (cases or request.shard):
@@ -74,6 +78,14 @@ class Job:
         if self.baseline:
             journal.keep_baseline(self.baseline)
         return RunState(started), journal
+
+    def _baseline_reference(self, run_id: str) -> str | None:
+        given, report = self.request.baseline, self.request.settings.json_report
+        if not given or not self.baseline:
+            return None
+        if report and os.path.realpath(report) == os.path.realpath(given):
+            return baseline_copy(run_id).as_posix()
+        return lasting_reference(given, self.baseline)
 
 
 def new_job(

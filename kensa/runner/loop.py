@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import queue
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kensa.core.errors import StorageError
@@ -38,6 +38,8 @@ from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
 from kensa.runner.collection import CollectionInterrupted, await_replacement
 from kensa.runner.concurrency import Concurrency
+from kensa.runner.confirming import Confirmer
+from kensa.runner.jobs import Job
 from kensa.runner.link import Interrupted, Link
 from kensa.runner.plan import Pending, Schedule
 from kensa.runner.stopping import Budget, StopRules, interrupted_by
@@ -63,25 +65,26 @@ class Loop:
         link: Link,
         order: Collect,
         journal: Journal | None,
-        recordings: Mapping[TrialId, Path],
+        job: Job,
         began: float,
     ) -> None:
         self._state = state
         self._link = link
         self._order = order
         self._journal = journal
-        self._recordings = recordings
+        self._job = job
+        self._confirmer: Confirmer | None = None
         self._settings = state.request.settings
         self._rules = StopRules(state)
         self._budget = Budget(self._settings.max_cost_usd)
         self._flights: dict[TrialId, _Flight] = {}
-        self._suspects: set[TrialId] = set()
+        self._tried_alone: set[TrialId] = set()
         self._show: Callable[[RunEvent], None] = lambda _: None
         self._began = began - state.header.duration_s
         self._next_ramp = 0.0
         self._interrupted = False
         self.most_at_once = 0
-        for trials in state.trials.values():
+        for trials in (*state.trials.values(), *state.confirming.values()):
             for trial in trials.values():
                 self._budget.note(trial)
 
@@ -111,6 +114,7 @@ class Loop:
     ) -> None:
         self._schedule, self._concurrency, self._show = schedule, concurrency, show
         while True:
+            self._order_confirming_trials()
             wake_at = self._start_what_fits()
             if not self._flights and (self._state.header.stop or not schedule):
                 break
@@ -123,6 +127,13 @@ class Loop:
         while not self._link.inbox.empty():
             if isinstance(news := self._link.inbox.get(), Warned | Hinted):
                 self.emit(news)
+
+    def _order_confirming_trials(self) -> None:
+        if (baseline := self._job.baseline) and not self._state.header.stop:
+            if not (self._confirmer or self._flights or self._schedule):
+                self._confirmer = Confirmer(self._state, baseline)
+            if self._confirmer:
+                self._schedule.extend(self._confirmer.due())
 
     def _start_what_fits(self) -> float | None:
         """Returns when to try again, if no message comes first."""
@@ -158,8 +169,8 @@ class Loop:
         slot = next(number for number in itertools.count() if number not in taken)
         name = f"{self._state.started + 1:06}.jsonl"  # An id may hold anything, so it is no path.
         log = self._journal.folder / name if self._journal else None
-        recording = self._recordings.get(pending.id)
-        self.emit(TrialStarted(id=pending.id, log=name))
+        recording = self._job.recordings.get(pending.id)
+        self.emit(TrialStarted(id=pending.id, log=name, confirming=pending.confirming))
         self._flights[pending.id] = _Flight(pending, slot, log)
         self.most_at_once = max(self.most_at_once, len(self._flights))
         self._link.send(
@@ -232,12 +243,12 @@ class Loop:
             flight = self._flights.pop(trial_id)
             event = recover_trial(trial_id, flight.log, self._settings, message)
             if isinstance(event, AttemptLost) and not self._interrupted:
-                if trial_id in self._suspects:
+                if trial_id in self._tried_alone:
                     event = TrialFinished(id=trial_id, trial=event.trial, elapsed_s=self.elapsed_s)
                 else:
-                    self._suspects.add(trial_id)
+                    self._tried_alone.add(trial_id)
                     alone = flight.pending.alone or exit.lost is None
-                    self._schedule.put_back(Pending(trial_id, alone), 0.0)
+                    self._schedule.put_back(replace(flight.pending, alone=alone), 0.0)
             self.emit(event)
         if exit.lost is None and self._schedule and not self._state.header.stop:
             try:

@@ -24,6 +24,9 @@ from kensa.records.trial import TrialId
 class Selection:
     cases: list[CollectedCase]
     fingerprint: str
+    suite_size: int
+    confirming: tuple["Pending", ...] = ()
+    """Those that are known from the start, as in a replay."""
 
 
 def parse_shard(text: str) -> Shard:
@@ -59,7 +62,7 @@ def select(collected: Collected, request: Request) -> Selection:
     if shard := request.shard:
         share = by_identity[shard.index - 1 :: shard.count]
         suite = sorted(share, key=lambda each: each.case.position)
-    return Selection(suite, digest.hexdigest()[:16])
+    return Selection(suite, digest.hexdigest()[:16], sum(each.case.is_eval for each in wanted))
 
 
 def _may_hide_cases(each: CollectedCase) -> bool:
@@ -75,6 +78,7 @@ def _file_key(each: CollectedCase) -> tuple[str, str, str]:
 class Pending:
     id: TrialId
     alone: bool
+    confirming: bool = False
 
 
 class Schedule:
@@ -95,6 +99,9 @@ class Schedule:
 
     def pop(self) -> Pending:
         return self._ready.popleft()
+
+    def extend(self, further: Iterable[Pending]) -> None:
+        self._ready.extend(further)
 
     def put_back(self, pending: Pending, not_before: float) -> None:
         heapq.heappush(self._waiting, (not_before, next(self._arrivals), pending))

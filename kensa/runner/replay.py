@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections import defaultdict
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,13 +10,14 @@ from msgspec.structs import replace
 from kensa.core.errors import UsageError
 from kensa.records.control import Collected
 from kensa.records.events import Request
+from kensa.records.plan import CaseKey, case_key
 from kensa.records.run import Run
 from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
 from kensa.results.journal import folder_of, journal_of, start_of
 from kensa.results.selection import parse_keyword
 from kensa.runner.jobs import KEY_VARIABLES, Job, NothingToRun
-from kensa.runner.plan import Selection
+from kensa.runner.plan import Pending, Selection
 
 
 def replay_job(
@@ -27,16 +29,34 @@ def replay_job(
         request=request,
         replay_of=stored.run_id,
         recordings=_recordings(stored, index),
+        confirming=[]
+        if index
+        else [
+            case.trial_id(each.index) for case in stored.cases for each in case.confirming_trials
+        ],
         environment=_with_placeholder_keys(request),
     )
 
 
+@dataclasses.dataclass(kw_only=True)
 class _ReplayJob(Job):
+    confirming: list[TrialId]
+    """One that is asked for by its number is replayed as any other trial."""
+
     def select(self, collected: Collected) -> Selection:
         selection = super().select(collected)
         cases = []
+        further = set(self.confirming)
+        recorded: defaultdict[CaseKey, list[int]] = defaultdict(list)
+        for trial in self.recordings:
+            if trial not in further:
+                recorded[case_key(trial)].append(trial.index)
         for each in selection.cases:
-            indices = [n for n in each.indices if each.case.trial_id(n) in self.recordings]
+            indices = [
+                n
+                for n in recorded[each.case.key]
+                if n in each.indices or n > each.case.configured_trials
+            ]
             if each.outcome:
                 cases.append(each)
             elif indices:
@@ -44,7 +64,13 @@ class _ReplayJob(Job):
                 cases.append(replace(each, case=case, indices=indices))
         if not cases:
             raise NothingToRun(f"No stored trial of run {self.replay_of} matches today's evals.")
-        return dataclasses.replace(selection, cases=cases)
+        serial = {each.case.key: each.case.marker.serial for each in cases}
+        confirming = tuple(
+            Pending(trial, serial[case_key(trial)], confirming=True)
+            for trial in self.confirming
+            if case_key(trial) in serial and trial in self.recordings
+        )
+        return dataclasses.replace(selection, cases=cases, confirming=confirming)
 
 
 def _with_placeholder_keys(request: Request) -> dict[str, str]:
@@ -92,7 +118,7 @@ def _recordings(stored: Run, index: int | None) -> dict[TrialId, Path]:
     recordings = {
         case.trial_id(trial.index): folder / Path(trial.log).name
         for case in stored.cases
-        for trial in case.trials
+        for trial in case.trials + case.confirming_trials
         if trial.log and index in (None, trial.index)
     }
     if not recordings:

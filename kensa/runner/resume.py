@@ -190,8 +190,9 @@ def _refuse_if_stale(unfinished: Unfinished, on_damage: OnDamage) -> None:
             unfinished.journal.close()
             raise UsageError(
                 f"The latest unfinished run is {_named(header).removeprefix('run ')}. "
-                f"The newer {_named(newer)}, is complete and covers the same cases. Start a new run, "
-                f"or finish the older one all the same: kensa eval --resume-run {header.run_id}"
+                f"The newer {_named(newer)}, is complete and covers the same cases. "
+                "Start a new run, or finish the older one all the same: "
+                f"kensa eval --resume-run {header.run_id}"
             )
 
 

@@ -1,5 +1,6 @@
 """A run as a function, from its job to its result: new, resumed or replayed."""
 
+import functools
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -47,12 +48,12 @@ def run_job(
         selection = job.select(collected)
         before_trials(collected)
         state, journal = job.open(collected, selection)
-        loop = Loop(state, link, order, journal, job.recordings, began)
+        loop = Loop(state, link, order, journal, job, began)
         _run_trials(loop, state, link, collected, selection, progress)
     finally:
         link.close(patiently=False)
-    for message in advise(state, loop.most_at_once, resumable=journal is not None):
-        loop.emit(Hinted(message=message))
+    for code, message in advise(state, loop.most_at_once, resumable=journal is not None):
+        loop.emit(Hinted(code=code, message=message))
     return _conclude(state, loop.elapsed_s, job.baseline, journal)
 
 
@@ -70,6 +71,7 @@ def _run_trials(
         for index in each.indices
         if each.outcome is None and index not in state.trials[each.case.key]
     )
+    schedule.extend(selection.confirming)
     workers = state.request.settings.workers
     concurrency = choose_concurrency(workers, collected.shared_fixtures, link.capacity())
     try:
@@ -89,8 +91,14 @@ def _run_trials(
 def _conclude(
     state: RunState, duration_s: float, baseline: Run | None, journal: Journal | None
 ) -> Run:
-    header, cases = replace(state.header, duration_s=duration_s), state.cases_with_trials()
-    run = build_run(header, cases, baseline=baseline)
+    build = functools.partial(
+        build_run,
+        cases=state.cases_with_trials(),
+        baseline=baseline,
+        confirming=state.confirming_trials(),
+    )
+    header = replace(state.header, duration_s=duration_s)
+    run = build(header)
     if journal is None:
         return run
     try:
@@ -98,32 +106,39 @@ def _conclude(
     except StorageError as error:
         if header.stop is None or header.stop.reason != "storage":
             header = replace(header, stop=Stop(reason="storage", message=str(error)))
-            run = build_run(header, cases, baseline=baseline)
+            run = build(header)
     journal.close()
     return run
 
 
-def advise(state: RunState, most_at_once: int, *, resumable: bool) -> Iterator[str]:
+def advise(state: RunState, most_at_once: int, *, resumable: bool) -> Iterator[tuple[str, str]]:
+    """The code and the text of each hint."""
     if state.header.replay_of:
         return
     trials = [trial for by_index in state.trials.values() for trial in by_index.values()]
     if not state.cases and not state.request.shard:
-        yield "No test was selected. Check the paths, -k and --tag."
+        yield "nothing_selected", "No test was selected. Check the paths, -k and --tag."
     could_be_a_clash = ("agent", "test", "setup", "teardown", "timeout")
     if most_at_once > 1 and any(
         trial.status == "fail" or trial.error_kind in could_be_a_clash for trial in trials
     ):
         yield (
-            "Trials ran side by side. If they share a database, file or port, "
-            "try --workers 1, or mark the test serial=True."
+            "side_by_side",
+            (
+                "Trials ran side by side. If they share a database, file or port, "
+                "try --workers 1, or mark the test serial=True."
+            ),
         )
     setup_ms = sum(trial.shared_setup_ms for trial in trials)
     dominates = setup_ms > max(sum(t.wall_ms for t in trials) / 2, _COSTLY_SETUP_MS * len(trials))
     if dominates and len(trials) > 1 and state.header.isolation != "reuse":
         yield (
-            "Session fixtures took most of the time, since each trial sets them up anew. "
-            "--isolation reuse keeps them between trials."
+            "costly_setup",
+            (
+                "Session fixtures took most of the time, since each trial sets them up anew. "
+                "--isolation reuse keeps them between trials."
+            ),
         )
     if (stop := state.header.stop) and resumable:
         more_budget = " --max-cost USD" if stop.reason == "budget" else ""
-        yield f"To go on from here: kensa eval --resume{more_budget}"
+        yield "resume", f"To go on from here: kensa eval --resume{more_budget}"

@@ -109,7 +109,7 @@ def test_a_run_in_which_nothing_ran_never_exits_0(project):
         (["--trails", "3"], "", "--trails"),
         (["--", "--nonsense"], "", "unrecognized arguments: --nonsense"),
         (["--", "--collect-only"], "", "Run `python -m pytest --collect-only` instead"),
-        (["-k", "a and"], "", "Wrong expression passed to '-k'"),
+        (["-k", "a and"], "", "Cannot read -k 'a and': expected a word at the end"),
         (["tests/evals/test_it.py::test_typo"], "", "not found"),
         ([], "trails = 3", "pyproject.toml: [tool.kensa] has no key 'trails'. Did you mean"),
     ],

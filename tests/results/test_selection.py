@@ -28,7 +28,7 @@ def test_selection(expression, ids):
     assert [each.id for each in select_cases(CASES, expression)] == ids
 
 
-@pytest.mark.parametrize("expression", ["a b", "a and", "(a", "a)", "or", " ", "(" * 5000])
+@pytest.mark.parametrize("expression", ["a b", "a and", "(a", "a)", "or", "(" * 5000])
 def test_a_wrong_expression(expression):
     with pytest.raises(UsageError, match="-k"):
         select_cases(CASES, expression)

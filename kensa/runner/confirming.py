@@ -1,0 +1,63 @@
+"""Orders the confirming trials of each suspect. One at a time, since any pass may clear it."""
+
+import itertools
+from collections.abc import Iterator
+
+from kensa.records.comparison import Tally
+from kensa.records.plan import CaseKey
+from kensa.records.run import Run
+from kensa.records.trial import TrialId
+from kensa.results.comparison import compare, whole_suite_size
+from kensa.results.state import RunState
+from kensa.results.suspects import suspicion, together
+from kensa.results.verdicts import cannot_pass, tally_of
+from kensa.runner.plan import Pending
+
+# Skips and errors that are not the agent's settle nothing, however many are paid for.
+_MAX_UNCOUNTED_TRIALS = 3
+# With more than this in a suite that has regressed, the agent is broken and not a few cases.
+_MAX_SUSPECTS_OF_A_REGRESSED_SUITE = 10
+
+
+class Confirmer:
+    """Made once the configured trials have all ended."""
+
+    def __init__(self, state: RunState, baseline: Run) -> None:
+        self._state = state
+        self._ordered: set[TrialId] = set()
+        self._open: dict[CaseKey, tuple[Tally, Tally]] = {}
+        cases, settings = state.cases_with_trials(), state.request.settings
+        self._suite_size = whole_suite_size(baseline, cases, state.header.suite_size)
+        if settings.no_confirm or (settings.fail_fast and self._has_failed()):
+            return
+        comparison = compare(baseline, cases, suite_size=self._suite_size)
+        for each in comparison.changes:
+            if each.suspect == "unsettled" and each.before and each.after:
+                self._open[each.test, each.id, each.params] = (each.before, each.after)
+        if comparison.suite_regressed and len(self._open) > _MAX_SUSPECTS_OF_A_REGRESSED_SUITE:
+            self._open.clear()
+
+    def due(self) -> Iterator[Pending]:
+        """The next trial of each suspect that has none on order."""
+        for key, (before, after) in list(self._open.items()):
+            case, trials = self._state.cases[key], self._state.confirming[key]
+            index = next(n for n in itertools.count(case.configured_trials + 1) if n not in trials)
+            if (trial_id := case.trial_id(index)) in self._ordered:
+                continue
+            counted = tally_of(list(trials.values()))
+            found = suspicion(before, together(after, counted), self._suite_size)
+            if found == "confirmed" and self._state.request.settings.fail_fast:
+                self._open.clear()
+                return
+            if found != "unsettled" or len(trials) - counted.trials >= _MAX_UNCOUNTED_TRIALS:
+                del self._open[key]
+            else:
+                self._ordered.add(trial_id)
+                yield Pending(trial_id, case.marker.serial, confirming=True)
+
+    def _has_failed(self) -> bool:
+        thresholds = self._state.header.thresholds
+        return any(
+            cannot_pass(case, trials, thresholds, has_baseline=True)
+            for case, trials in self._state.cases_with_trials()
+        )

@@ -46,6 +46,8 @@ class Comparison(Record, frozen=True, kw_only=True):
     shared_cases: int = 0
     too_few_trials: int = 0
     """How many shared cases have too few trials for any change in them to be significant."""
+    unsettled: int = 0
+    """How many suspects are neither confirmed nor cleared."""
     pass_rate: Shift | None = None
     trial_cost_usd: Shift | None = None
     """The mean over cases of the mean cost of a trial."""

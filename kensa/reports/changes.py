@@ -38,8 +38,12 @@ def conclusion(comparison: Comparison) -> str:
         found.append(f"{count(cases, 'case')} regressed")
     if found:
         return f"{against}: {', and '.join(found)}."
-    if fallen := sum(map(_fell_to_none, comparison.changes)):
-        return f"{against}: no regression, though {count(fallen, 'case')} went from pass to fail."
+    if comparison.unsettled:
+        return (
+            f"{against}: {count(comparison.unsettled, 'case')} went from pass to fail, unsettled."
+        )
+    if cleared := sum(each.suspect == "cleared" for each in comparison.changes):
+        return f"{against}: no regression; {count(cleared, 'suspect')} cleared."
     if comparison.too_few_trials == comparison.shared_cases:
         return f"{against}: no regression found, but too few trials to tell for any one case."
     return f"{against}: no regression."
@@ -76,23 +80,30 @@ def change_rows(run: Run) -> list[ChangeRow]:
             f"{_tally(each.before)} → {_tally(each.after)}",
             _remark(each),
         )
-        for each in sorted(changes, key=lambda each: (_ORDER.index(each.change), each.p_value or 0))
+        for each in sorted(changes, key=lambda each: (_rank(each), each.p_value or 0))
     ]
 
 
-def _fell_to_none(change: CaseChange) -> bool:
-    before, after = change.before, change.after
-    return bool(before and after and before.passes == before.trials and not after.passes)
+def _rank(change: CaseChange) -> float:
+    """Suspects come straight after the regressions."""
+    place = _ORDER.index(change.change)
+    return min(place, 0.5) if change.suspect else place
 
 
 def _remark(change: CaseChange) -> str:
     if change.p_value is None:
         return ""
-    if change.change in ("lower", "higher"):
-        return (
-            "may be chance among this many flaky cases" if _fell_to_none(change) else "within noise"
-        )
-    return _p(change.p_value) if change.p_value <= 0.025 else "too few trials to rule out chance"
+    found = []
+    if further := change.confirming:
+        found.append(f"{_tally(further)} confirming trials passed")
+    if change.suspect == "unsettled":
+        found.append("unsettled")
+    elif change.change in ("lower", "higher"):
+        found.append("cleared" if change.suspect else "within noise")
+    if change.change in ("regressed", "improved"):
+        is_tested = change.p_value <= 0.025
+        found.append(_p(change.p_value) if is_tested else "too few trials to rule out chance")
+    return ", ".join(found)
 
 
 def _tally(tally: Tally | None) -> str:

@@ -15,7 +15,7 @@ from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
 from kensa.reports.failures import MESSAGE_LINES, failures_in
-from kensa.reports.terminal import STYLES, emit, indented, named_rows, outcome_style
+from kensa.reports.terminal import STYLES, emit, indented, named_rows
 from kensa.reports.trials import StepLine, entries, shown, trial_facts, trial_notes
 from kensa.results.store import Overview
 
@@ -34,11 +34,12 @@ def print_runs(console: Console, runs: Sequence[Overview]) -> None:
         if run.shard:
             verdicts.append(f" (shard {run.shard.index}/{run.shard.count})", "dim")
         totals = run.summary
+        word, tone = overview.headline(run)
         costs = (totals.cost_usd, totals.judge_cost_usd, totals.user_cost_usd)
         spent = dollars(totals.known_spend_usd) + ("+" if None in costs else "")
         table.add_row(
             Text(wording.line(run.run_id)),
-            Text(overview.headline(run.exit_code).lower(), outcome_style(run.exit_code)),
+            Text(word.lower(), STYLES[tone]),
             verdicts,
             Text("" if totals.pass_rate is None else wording.percent(totals.pass_rate)),
             Text("" if run.replay_of else spent),
@@ -61,9 +62,9 @@ def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, 
     title = Text.assemble((case.verdict, STYLES[case.verdict]), " ", labels[case.key], style="bold")
     emit(console, title, indented(named_rows(row for row in facts if row[1])))
     table = _table(">trial", "status", ">turns", ">cost", ">time", "tools")
-    for trial in case.trials:
+    for place, trial in enumerate(case.trials + case.confirming_trials):
         table.add_row(
-            str(trial.index),
+            str(trial.index) if place < len(case.trials) else f"confirming {trial.index}",
             _status(trial),
             "" if trial.llm_turns is None else str(trial.llm_turns),
             Text(dollars(trial.cost_usd) if trial.steps else ""),

@@ -9,6 +9,7 @@ from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
 from kensa.reports.changes import conclusion
 from kensa.reports.failures import cause_line, example_of, failures_in, gist, in_short
+from kensa.reports.suspects import unsettled_lines
 from kensa.results.causes import causes_of
 
 # GitLab refuses a file over 30 MB, and escaping can make text five times as long.
@@ -84,7 +85,12 @@ def _add_run_itself(suite: Element, run: Run) -> None:
 
 
 def _properties(run: Run) -> list[tuple[str, str]]:
-    found = [("run_id", wording.line(run.run_id)), ("complete", str(run.complete).lower())]
+    found = [
+        ("outcome", str(overview.outcome(run))),
+        ("run_id", wording.line(run.run_id)),
+        ("complete", str(run.complete).lower()),
+    ]
+    found += [("unsettled", text) for text in unsettled_lines(run)]
     if run.replay_of:
         found.append(("replay_of", wording.line(run.replay_of)))
     return found + [("warning", notice) for notice in overview.notices(run)]

@@ -7,6 +7,7 @@ from kensa.core.errors import ExitCode
 from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Run, Summary, Verdict
+from kensa.reports.suspects import unsettled_lines
 from kensa.reports.wording import (
     VERDICT_ORDER,
     case_labels,
@@ -18,16 +19,15 @@ from kensa.reports.wording import (
     shorten,
 )
 from kensa.results.build import suite_too_low
+from kensa.results.store import Overview
 from kensa.results.verdicts import tally_of
 
 _HEADLINES: dict[int, str] = {
-    ExitCode.PASSED: "Passed",
     ExitCode.FAILED: "Failed",
     ExitCode.NOTHING_RAN: "Nothing ran",
     ExitCode.SIGINT: "Interrupted",
     ExitCode.SIGTERM: "Interrupted",
 }
-_TONES: dict[int, Verdict] = {ExitCode.PASSED: "pass", ExitCode.FAILED: "fail"}
 _MAX_TRIAL_WARNINGS = 20
 _MAX_TAGS = 12
 
@@ -44,15 +44,38 @@ class Outcome(NamedTuple):
 
 def outcome(run: Run) -> Outcome:
     """What heads every report, such as "Failed: 2 of 5 cases fail the run (3 pass, 2 flaky)"."""
-    detail = verdict_counts(run.summary)
+    comparison, found = run.comparison, []
     if failing := sum(case.fails_run for case in run.cases):
         verb = "fails" if failing == 1 else "fail"
-        detail = f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run ({detail})"
-    return Outcome(headline(run.exit_code), detail, _TONES.get(run.exit_code, "flaky"))
+        found.append(f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run")
+    if comparison and comparison.unsettled:
+        found.append(count(comparison.unsettled, "suspected regression"))
+    if run.exit_code == ExitCode.PASSED and (still := _still_failing(run.summary)):
+        found.append(f"{count(still, 'case')} still {'fails' if still == 1 else 'fail'}")
+    if comparison and not comparison.shared_cases:
+        found.append("no case is shared with the baseline")
+    counts = verdict_counts(run.summary)
+    word, tone = headline(run)
+    return Outcome(word, f"{', '.join(found)} ({counts})" if found else counts, tone)
 
 
-def headline(exit_code: int) -> str:
-    return _HEADLINES.get(exit_code, "Cut short")
+def headline(run: Run | Overview) -> tuple[str, Verdict]:
+    """A run that exits 0 is a plain green "Passed" only if there is nothing more to know."""
+    comparison = run.comparison
+    if run.exit_code != ExitCode.PASSED:
+        tone: Verdict = "fail" if run.exit_code == ExitCode.FAILED else "flaky"
+        return _HEADLINES.get(run.exit_code, "Cut short"), tone
+    if comparison and comparison.unsettled:
+        return "Unsettled", "flaky"
+    if comparison and not comparison.shared_cases:
+        return "Nothing compared", "flaky"
+    if _still_failing(run.summary):
+        return "No regression" if comparison else "Within the gates", "flaky"
+    return "Passed", "pass"
+
+
+def _still_failing(summary: Summary) -> int:
+    return sum(summary.verdicts.get(verdict, 0) for verdict in ("fail", "flaky", "error"))
 
 
 def verdict_counts(summary: Summary) -> str:
@@ -77,8 +100,8 @@ def extent(run: Run) -> str:
 
 
 def reasons(run: Run) -> list[str]:
-    """What decided the exit code, beyond the verdicts."""
-    found = []
+    """What decided the exit code, beyond the verdicts, and what is still undecided."""
+    found = unsettled_lines(run)
     if run.stop:
         found.append(line(run.stop.message))
     if missing := sum(max(0, case.configured_trials - len(case.trials)) for case in run.cases):
@@ -150,6 +173,12 @@ def figures(run: Run) -> list[tuple[str, str]]:
         per_trial.append(f"{duration(time.median)} median, {duration(time.p95)} p95")
     if per_trial:
         rows.append(("Per trial", "; ".join(per_trial)))
+    if summary.confirming_trials:
+        trials, spent = (
+            count(summary.confirming_trials, "trial"),
+            dollars(summary.confirming_cost_usd),
+        )
+        rows.append(("Confirming", f"{trials} of suspects, apart from these figures, cost {spent}"))
     if summary.retries:
         spent = f"whose lost attempts cost {dollars(summary.retry_cost_usd)}"
         rows.append(("Retries", f"{summary.retries:,} after provider errors, {spent}"))

@@ -47,6 +47,7 @@ def _log(console: Console, state: RunState, labels: Mapping[CaseKey, str], event
     else:
         what = outcome(trial)
     place = f"[{state.finished:>{len(str(state.planned))}}/{state.planned}]"
-    name = f"{labels[case_key(event.id)]}, trial {event.id.index}"
+    kind = "confirming trial" if event.id in state.confirming_ids else "trial"
+    name = f"{labels[case_key(event.id)]}, {kind} {event.id.index}"
     cause = f": {shorten(gist(trial), 160)}" if trial.message else ""
     emit_line(console, f"{place} {what} {name} ({duration(trial_duration_ms(trial))}){cause}")

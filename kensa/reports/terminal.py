@@ -9,7 +9,6 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from kensa.core.errors import ExitCode
 from kensa.reports.plain import defused
 from kensa.reports.wording import MARKS, NOT_RUN
 
@@ -38,10 +37,6 @@ class Unwrapped(NamedTuple):
 
 
 Part = RenderableType | Unwrapped
-
-
-def outcome_style(exit_code: int) -> str:
-    return {ExitCode.PASSED.value: "green", ExitCode.FAILED.value: "red"}.get(exit_code, "yellow")
 
 
 def coloured_marks(marks: str) -> Text:

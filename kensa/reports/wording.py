@@ -117,6 +117,12 @@ def outcome(trial: Trial) -> str:
 
 def standing(case: Case, run: Run) -> str:
     """Why a case does or does not fail the run, where its verdict alone does not say."""
+    further = tally_of(case.confirming_trials)
+    passed = f"{further.passes}/{len(case.confirming_trials)} confirming trials passed"
+    return "; ".join(filter(None, [_by_gates(case, run), passed if case.confirming_trials else ""]))
+
+
+def _by_gates(case: Case, run: Run) -> str:
     tally = tally_of(case.trials)
     if case.verdict == "skipped":
         return shorten(line(case.trials[0].message or ""), 200)
@@ -129,6 +135,8 @@ def standing(case: Case, run: Run) -> str:
     if minimum is None and (run.comparison or run.thresholds.min_suite_pass_rate is not None):
         if case.fails_run:
             return ""
+        if run.comparison and run.comparison.unsettled:
+            return "allowed: no proven regression"
         return "allowed: no regression" if run.comparison else "allowed by the suite gate"
     minimum = run.thresholds.min_pass_rate if minimum is None else minimum
     if minimum is None:

@@ -91,6 +91,7 @@ def compare(
         suite_p_value=p_value,
         shared_cases=len(shared),
         too_few_trials=sum(map(has_too_few_trials, pairs.values())),
+        unsettled=sum(each.suspect == "unsettled" for each in changes),
         pass_rate=shift(lambda measured: rate_of(measured.tally), mean),
         trial_cost_usd=shift(lambda measured: measured.cost_usd, mean),
         trial_duration_ms=shift(lambda measured: measured.duration_ms, _median),

@@ -28,7 +28,7 @@ def merge_shards(
     thresholds = shards[0].thresholds
     if min_suite_pass_rate is not None:
         thresholds = replace(thresholds, min_suite_pass_rate=min_suite_pass_rate)
-    notices = [each for shard in shards for each in notices_of(shard)]
+    notices = [each for shard in shards for each in notices_of(shard) if each.code != "resume"]
     compared_with = next((s.comparison.baseline for s in shards if s.comparison), None)
     if compared_with and not baseline:
         notices.append(

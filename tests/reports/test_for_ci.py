@@ -40,6 +40,7 @@ def test_junit():
 <testsuites tests="5" failures="1" errors="1" time="4.200" name="kensa">
   <testsuite name="kensa" timestamp="2026-03-01T12:00:00" tests="5" failures="1" errors="1" time="4.200" skipped="1">
     <properties>
+      <property name="outcome" value="Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)" />
       <property name="run_id" value="20260301-120000-ab12" />
       <property name="complete" value="true" />
       <property name="warning" value="--no-judge let judge checks through." />

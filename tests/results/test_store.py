@@ -31,10 +31,10 @@ def test_a_result_follows_its_schema():
 
 
 def test_no_secret_is_saved():
-    leaky = trial("f", tool("call", api_key="plain"), message="sk-" + "A1b2" * 8)
+    leaky = trial("f", tool("call", api_key="hunter2"), message="sk-" + "A1b2" * 8)
     saved = encode_run(run(case("a", [leaky]), warnings=["sk-" + "A1b2" * 8]))
     assert b"A1b2" not in saved
-    assert b"plain" not in saved
+    assert b"hunter2" not in saved
 
 
 def test_the_latest_is_the_last_started_and_never_a_replay():

@@ -78,7 +78,11 @@ class _TrialData:
 
     def of_cases(self, cases: Sequence[Case]) -> list[str]:
         """JSON for each. The trials that a case opens with have first call on the budget."""
-        places = [(at, trial) for at, case in enumerate(cases) for trial in case.trials]
+        places = [
+            (at, trial)
+            for at, case in enumerate(cases)
+            for trial in case.trials + case.confirming_trials
+        ]
         firsts = {(at, trial.status): trial.index for at, trial in reversed(places)}
 
         def is_opened(at: int, trial: Trial) -> bool:
@@ -92,22 +96,24 @@ class _TrialData:
 
     def _encoded(self, case: Case, trial: Trial) -> bytes:
         cause, detailed = self._causes[case.key].get(trial.index), self._room > 0
+        noun = "Confirming trial" if trial in case.confirming_trials else "Trial"
         is_cut = detailed and trial.omitted_steps
         for told in [whole_trial(self._run_id, trial), trial] if is_cut else [trial]:
-            data = msgspec.json.encode(self._view(told, detailed=detailed) | {"cause": cause})
+            data = msgspec.json.encode(self._view(told, noun, detailed=detailed) | {"cause": cause})
             if len(data) <= _DETAIL_BUDGET_BYTES // _TRIAL_SHARE:
                 break
         self._room -= len(data)
         return data
 
-    def _view(self, trial: Trial, *, detailed: bool) -> dict[str, Any]:
+    def _view(self, trial: Trial, noun: str, *, detailed: bool) -> dict[str, Any]:
         texts = [("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output)]
         if not detailed:
             texts = [("Message", failures.gist(trial))]
+        outcome = f"{wording.MARKS[trial.status]} {wording.outcome(trial)}"
         return {
             "index": trial.index,
             "status": trial.status,
-            "title": f"Trial {trial.index}: {wording.MARKS[trial.status]} {wording.outcome(trial)}",
+            "title": f"{noun} {trial.index}: {outcome}",
             "facts": trial_facts(trial),
             "detailed": detailed,
             "notes": trial_notes(trial) if detailed else [_LEFT_OUT],

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from kensa.core.secrets import scrub, scrub_value
+from kensa.core.files import encode
+from kensa.core.secrets import MASK, holds_secret, scrub, scrub_value
 from kensa.records.span import Actor, Exchange
 
 _SHOWN_DIFFERENCES = 3
@@ -17,9 +19,26 @@ _CONTEXT_CHARS = 40
 # Enough to find the nearest among parallel calls, without comparing a whole long recording.
 _CANDIDATES = 20
 _ABSENT = "(absent)"
+# Recordings of version 0.1.0 hold the mask for any word or field of these forms, secret or not.
+_ONCE_MASKED = re.compile(r"\b(?:sk-|xai-|hf_)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]{12,}", re.ASCII)
+_ONCE_MASKED_FIELD = re.compile(
+    r"(authorization|api[_-]?key|access_token|client_secret|password|cookie)(?:\[\d+\])?$", re.I
+)
 
 _Fields = tuple[tuple[str, str], ...]
 """A request as the place and text of each value, in a fixed order."""
+
+
+def storable(exchange: Exchange) -> Exchange:
+    """With no secret in its reply. The log's writer would miss one that is escaped or split."""
+    if not holds_secret(exchange.response):
+        return exchange
+    try:
+        response = encode(msgspec.json.decode(exchange.response)).decode()
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        response = ""
+    is_clean = MASK in response and not holds_secret(response)
+    return replace(exchange, response=response if is_clean else MASK, literal_masks=0)
 
 
 class Replay:
@@ -34,14 +53,22 @@ class Replay:
     def take(self, actor: Actor, path: str, request: str) -> tuple[Exchange, bool] | str:
         """The reply and whether the same request was sent again, or else a message."""
         key = (actor, self._fields(path, request))
+        whose = "the test or its simulated user" if actor == "user" else f"the {actor}"
         with self._lock:
+            if key not in self._unserved:
+                key = next((old for old in self._unserved if _same_once_masked(old, key)), key)
             if replies := self._unserved.get(key):
                 exchange = replies.popleft()
                 if not replies:
                     del self._unserved[key]
+                # Whichever step masked it, and whenever, has left one more mask in it.
+                if exchange.response.count(MASK) > exchange.literal_masks:
+                    return (
+                        f"The recorded reply to {whose} from {path} held a secret, which was "
+                        "masked, so it is not what the model said. Run this case with `kensa eval`."
+                    )
                 return exchange, bool(replies)
-            waiting = [fields for whose, fields in self._unserved if whose == actor]
-        whose = "the test or its simulated user" if actor == "user" else f"the {actor}"
+            waiting = [fields for owner, fields in self._unserved if owner == actor]
         if not waiting:
             return (
                 f"A request to {path} by {whose} is not in the recording, which has no more "
@@ -66,6 +93,20 @@ class Replay:
         for pattern in self._ignored:
             fields = [(place, pattern.sub("[ignored]", text)) for place, text in fields]
         return tuple(fields)
+
+
+def _same_once_masked(recorded: tuple[Actor, _Fields], sent: tuple[Actor, _Fields]) -> bool:
+    if recorded[0] != sent[0] or len(recorded[1]) != len(sent[1]):
+        return False
+    for (old_place, old), (place, new) in zip(recorded[1], sent[1], strict=True):
+        if old == MASK and _ONCE_MASKED_FIELD.search(place) and place.startswith(old_place):
+            continue
+        if old_place != place or (
+            old != new
+            and (MASK not in old or _ONCE_MASKED.sub(MASK, old) != _ONCE_MASKED.sub(MASK, new))
+        ):
+            return False
+    return True
 
 
 def _flatten(value: Any, place: str) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ import msgspec
 
 from kensa.core.errors import StorageError, UsageError
 from kensa.core.jsonable import jsonable
-from kensa.core.secrets import may_hold_secret, scrub_value
+from kensa.core.secrets import may_hold_secret, scrub_name, scrub_names, scrub_value
 
 T = TypeVar("T")
 
@@ -18,6 +18,13 @@ KENSA_DIR = Path(".kensa")
 RESULTS_DIR = KENSA_DIR / "results"
 RUNS_DIR = KENSA_DIR / "traces" / "runs"
 IMPORTS_DIR = KENSA_DIR / "traces" / "imports"
+
+# The fields of records that say which thing is meant. Runs are compared and resumed by them.
+_NAME_FIELDS = frozenset(
+    {"id", "test", "case", "params", "only", "tags", "file", "files", "paths", "log", "baseline"}
+    | {"name", "tools", "include", "exclude", "order", "no_errors", "model", "models"}
+    | {"run_id", "replay_of", "trace_id", "span_id", "parent_id", "code", "error_code"}
+)
 
 _encoder = msgspec.json.Encoder(enc_hook=jsonable)
 
@@ -38,9 +45,30 @@ def encode_verbatim(value: Any) -> bytes:
 def encode(value: Any) -> bytes:
     """One line of strict JSON, with secrets masked."""
     data = encode_verbatim(value)
-    if may_hold_secret(data.decode()):
-        return _encoder.encode(scrub_value(msgspec.json.decode(data)))
+    if may_hold_secret(data):
+        return _encoder.encode(_masked(value, msgspec.json.decode(data)))
     return data
+
+
+def _masked(value: Any, plain: Any, field: str = "") -> Any:
+    """`plain` is `value` as JSON data, in which a record's fields look like the user's own."""
+    if isinstance(value, msgspec.Struct) and isinstance(plain, dict):
+        fields = zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True)
+        return plain | {
+            stored: _masked(getattr(value, name), plain[stored], name)
+            for name, stored in fields
+            if stored in plain
+        }
+    if isinstance(value, list | tuple) and isinstance(plain, list):
+        return [_masked(*pair, field) for pair in zip(value, plain, strict=True)]
+    if isinstance(value, dict) and any(_holds_record(item) for item in value.values()):
+        pairs = zip(value.values(), plain.items(), strict=False)
+        return {scrub_name(name): _masked(item, data, name) for item, (name, data) in pairs}
+    return scrub_names(plain) if field in _NAME_FIELDS else scrub_value(plain, field)
+
+
+def _holds_record(value: Any) -> bool:
+    return isinstance(value[0] if isinstance(value, list) and value else value, msgspec.Struct)
 
 
 @contextlib.contextmanager

@@ -1,69 +1,85 @@
 """Keeps credentials out of whatever Kensa writes."""
 
-import functools
+import json
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+
+from kensa.core.known_secrets import MIN_BYTES, KnownSecrets
+from kensa.core.secret_shapes import (
+    find_fields,
+    find_shapes,
+    has_key_shape,
+    is_lookup_key,
+    is_secret_field,
+    is_secret_variable,
+)
 
 MASK = "[secret]"
 
-SECRET_PATTERN = re.compile(
-    r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|xox[abprs]-|glpat-|gsk_|xai-|hf_|AIza)"
-    r"(?=[\w-]{0,64}[0-9A-Z])[\w-]{16,}"
-    r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}\b"
-    r"|\beyJ[\w-]{8,2048}\.eyJ[\w-]{8,}\.[\w-]{8,}"
-    r"|(?<=\bBearer )(?=[\w.~+/=-]{0,64}[0-9A-Z_-])[\w.~+/=-]{12,}"
-    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\]*(?:-----END [A-Z ]*PRIVATE KEY-----)?",
-    re.ASCII,
+# Where a span's attributes name tools.
+_NAME_ATTRIBUTES = frozenset(
+    {"gen_ai.tool.name", "gen_ai.tool.call.id", "tool.name", "kensa.offered_tools"}
 )
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s@]{1,256}@")
-_SECRET_FIELD = re.compile(
-    r"(?:.*[._-])?(?:authorization|api[_-]?key|access_token|client_secret|password|cookie)", re.I
-)
-_SECRET_VARIABLE = re.compile(
-    r"(?:.*_)?(?:(?:API)?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|HEADERS)(?:_\d+)?", re.I
-)
-# Substring tests are many times quicker than the patterns, and rule most text out.
-_CLUES = (
-    *("sk-", "k_live_", "k_test_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "xox"),
-    *("glpat-", "gsk_", "xai-", "hf_", "AIza", "AKIA", "ASIA", "eyJ", "Bearer ", "PRIVATE KEY"),
-)
-_FIELD_CLUES = ('ization"', 'key"', 'token"', 'secret"', 'password"', 'cookie"')
+# Pieces of a list of headers, a URL or a JSON file are honest text, such as "application/json".
+_COMPOUND = re.compile(r'[\n,]|":|://|Bearer |Basic ')
 
-_known: tuple[str, ...] = ()
-"""Longest first. Replaced and never changed, since any thread may be reading it."""
+_values: set[str] = set()
+_known = KnownSecrets()
 _learning = threading.RLock()
 _listener: tuple[int, Callable[[str], None]] | None = None
 
 
 def remember(secret: str) -> None:
     """Mask this value from now on, unless it is so plain that masking would garble honest text."""
-    global _known
     is_word = secret.isalpha() and secret.islower() and len(secret) < 16
-    if len(secret) >= 8 and not is_word and not secret.startswith("/") and secret not in _known:
-        with _learning:
-            _known = tuple(sorted((*_known, secret), key=len, reverse=True))
-        if _listener and _listener[0] == os.getpid():
-            _listener[1](secret)
+    if len(secret) < MIN_BYTES or is_word or secret in _values or secret in MASK:
+        return
+    if secret.startswith("/") and os.path.exists(secret):
+        return  # The place of a secret is none.
+    is_path = secret.startswith("/") and os.path.isdir("/" + secret[1:].partition("/")[0])
+    is_compound = is_path or _COMPOUND.search(secret) is not None
+    spellings = {secret, _quoted(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1]}
+    with _learning:
+        for spelling in spellings | set(map(_quoted, spellings)):
+            _known.add(_bytes(spelling), pieces_too=not is_compound)
+        for word in re.findall(r"[\w+-]{12,}", secret) if is_compound else ():
+            if has_key_shape(word):
+                _known.add(_bytes(word), pieces_too=True)
+        _values.add(secret)
+    if _listener and _listener[0] == os.getpid():
+        _listener[1](secret)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def remembered_count() -> int:
+    return len(_values)
 
 
 def remember_environment() -> None:
     for name in os.environ:
-        if _is_secret_variable(name):
-            remember(os.environ[name].strip())
+        _remember_variable(name, os.environ[name])
 
 
 def watch_environment() -> None:
     """Learn each variable as it is set: the user's code may load a .env file, and then crash."""
 
     def hear(event: str, args: tuple[Any, ...]) -> None:
-        if event == "os.putenv" and _is_secret_variable(os.fsdecode(args[0])):
-            remember(os.fsdecode(args[1]).strip())
+        if event == "os.putenv":
+            _remember_variable(os.fsdecode(args[0]), os.fsdecode(args[1]))
 
     sys.addaudithook(hear)
+
+
+def _remember_variable(name: str, value: str) -> None:
+    if len(value) >= MIN_BYTES and is_secret_variable(name) and not is_lookup_key(name, value):
+        remember(value.strip())
 
 
 def share_secrets(listener: Callable[[str], None]) -> None:
@@ -73,44 +89,110 @@ def share_secrets(listener: Callable[[str], None]) -> None:
 
 
 def scrub(text: str) -> str:
-    for secret in _known:
-        text = text.replace(secret, MASK)
-    if any(clue in text for clue in _CLUES):
-        text = SECRET_PATTERN.sub(MASK, text)
-    return _URL_PASSWORD.sub(rf"\1{MASK}@", text) if "://" in text else text
+    data = _bytes(text)
+    return _masked(data, places) if (places := list(_find(data))) else text
 
 
-def scrub_value(value: Any) -> Any:
+def scrub_name(name: str) -> str:
+    """An id, or the name of a tool or field, is masked only where it has a key's shape."""
+    data = _bytes(name)
+    places = [*find_shapes(data), *find_fields(data)]
+    for start, end in _known.find(data):
+        if has_key_shape(data[start:end].decode("utf-8", "replace")):
+            places.append((start, end))
+    return _masked(data, places) if places else name
+
+
+def scrub_names(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [scrub_names(item) for item in value]
+    return scrub_name(value) if isinstance(value, str) else scrub_value(value)
+
+
+def scrub_value(value: Any, field: str = "") -> Any:
     """Scrub the text in a JSON value, and whatever stands under a name such as `api_key`."""
     if isinstance(value, str):
-        return scrub(value)
+        return MASK if is_secret_field(field, value) else scrub(value)
     if isinstance(value, list | tuple):
-        return [scrub_value(item) for item in value]
+        return [scrub_value(item, field) for item in value]
     if isinstance(value, dict):
+        is_call = value.get("type") in ("tool_call", "tool_call_response")
+        names = ("id", "name") if is_call else _NAME_ATTRIBUTES
         return {
-            scrub(name): MASK
-            if isinstance(item, str | list) and _SECRET_FIELD.fullmatch(name)
-            else scrub_value(item)
+            scrub_name(name): scrub_names(item) if name in names else scrub_value(item, name)
             for name, item in value.items()
         }
     return value
 
 
-def may_hold_secret(json_text: str) -> bool:
+def may_hold_secret(json_text: str | bytes) -> bool:
     """False only if `scrub_value` would leave this document as it is."""
-    lowered = json_text.lower()
-    return (
-        any(clue in lowered for clue in _FIELD_CLUES)
-        # JSON spells some characters differently, so such a secret cannot be searched for.
-        or any('"' in secret or "\\" in secret or not secret.isprintable() for secret in _known)
-        or scrub(json_text.replace("\\n", " ").replace("\\t", " ")).count(MASK)
-        > json_text.count(MASK)
-    )
+    return any(_find(_bytes(json_text) if isinstance(json_text, str) else json_text))
 
 
-@functools.cache
-def _is_secret_variable(name: str) -> bool:
-    return _SECRET_VARIABLE.fullmatch(name) is not None
+def holds_secret(body: str | bytes) -> bool:
+    """Whether an HTTP body holds a secret, also one that is split over the events of a stream.
+
+    Events are JSON objects in any framing: server-sent, one to a line, or binary.
+    """
+    text = body if isinstance(body, str) else body.decode("utf-8", "replace")
+    if scrub(text) != text:
+        return True
+    joined: dict[object, list[str]] = {}
+    try:
+        for event in _objects_in(text):
+            _gather(event, (), joined)
+    except RecursionError:
+        return False
+    return any(scrub(whole := "".join(pieces)) != whole for pieces in joined.values())
+
+
+def _objects_in(text: str) -> Iterator[Any]:
+    decode, opening, position = json.JSONDecoder().raw_decode, re.compile(r'\{\s*"'), 0
+    while found := opening.search(text, position):
+        try:
+            event, position = decode(text, found.start())
+            yield event
+        except ValueError as error:
+            position = max(found.end(), getattr(error, "pos", 0))
+
+
+def _gather(value: Any, place: tuple[object, ...], joined: dict[object, list[str]]) -> None:
+    """The fragments of one text have the same place in each event, and the same index."""
+    if isinstance(value, str):
+        joined.setdefault(place, []).append(value)
+    elif isinstance(value, list):
+        for item in value:
+            _gather(item, place, joined)
+    elif isinstance(value, dict):
+        index = str(value.get("index") or value.get("output_index") or "")
+        for name, item in value.items():
+            _gather(item, (place, index, name), joined)
+
+
+def _find(data: bytes) -> Iterator[tuple[int, int]]:
+    yield from _known.find(data)
+    yield from find_shapes(data)
+    yield from find_fields(data)
+
+
+def _masked(data: bytes, places: Iterable[tuple[int, int]]) -> str:
+    kept: list[bytes] = []
+    done = 0
+    for start, end in sorted(places):
+        # A piece may start or end inside a character.
+        while data[start] & 0xC0 == 0x80:
+            start -= 1
+        while end < len(data) and data[end] & 0xC0 == 0x80:
+            end += 1
+        if start >= done:
+            kept.append(data[done:start])
+        done = max(done, end)
+    return MASK.encode().join([*kept, data[done:]]).decode("utf-8", "surrogatepass")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
 
 
 remember_environment()

@@ -7,15 +7,16 @@ import os
 import threading
 from pathlib import Path
 
-from kensa.core.errors import StorageError
-from kensa.core.files import LineWriter
-from kensa.core.secrets import scrub
+from kensa.capture.replay import storable
+from kensa.core.errors import KensaError, StorageError
+from kensa.core.files import LineWriter, encode, read_lines, write_file
+from kensa.core.secrets import remembered_count, scrub
 from kensa.core.text import one_line
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.process.output import last_stack
 from kensa.records.control import StartTrial, StorageFailed, Throttled
-from kensa.records.events import TrialEvent, TrialStarted
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, TrialEvent, TrialStarted
 
 _ACTIVITY_BYTES = 512
 _SHOWN_SPANS = 3
@@ -74,6 +75,8 @@ class TrialLog:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._writer: LineWriter | None = None
+        self._secrets_at_first: int | None = None
+        """How many were known when the first of the agent's doings was written."""
         if order.log:
             try:
                 self._writer = LineWriter(Path(order.log))
@@ -87,7 +90,9 @@ class TrialLog:
         with self._lock:
             try:
                 if self._writer:
-                    self._writer.write(event)
+                    if self._secrets_at_first is None and not isinstance(event, TrialStarted):
+                        self._secrets_at_first = remembered_count()
+                    self._writer.write(_storable(event))
             except StorageError as error:
                 self.close()
                 self._channel.send(StorageFailed(message=str(error)))
@@ -105,6 +110,8 @@ class TrialLog:
         with self._lock:
             if self._writer:
                 self._writer.close()
+                if self._secrets_at_first not in (None, remembered_count()):
+                    _mask_again(self._writer.path)
                 self._writer = None
 
     def _show(self, key: str, label: str | None) -> None:
@@ -117,3 +124,16 @@ class TrialLog:
                 self._open[key] = label
             latest = itertools.islice(reversed(self._open.values()), _SHOWN_SPANS)
             self._status.show(", ".join(latest))
+
+
+def _storable(event: TrialEvent) -> TrialEvent:
+    if isinstance(event, ExchangeEnded):
+        return ExchangeEnded(exchange=storable(event.exchange))
+    return event
+
+
+def _mask_again(log: Path) -> None:
+    """A tool may return a token that only its later use shows to be one."""
+    with contextlib.suppress(KensaError):
+        events = read_lines(log, TrialEvent, EVENTS_SCHEMA)
+        write_file(log, b"".join(encode(_storable(event)) + b"\n" for event in events))

@@ -11,8 +11,7 @@ import msgspec
 from ruamel.yaml import YAML
 
 from kensa.core.errors import UsageError
-from kensa.core.files import KENSA_DIR, write_file
-from kensa.core.secrets import scrub_value
+from kensa.core.files import KENSA_DIR, encode, write_file
 from kensa.ideas.document import Entry, Problem, read_ideas, set_fields
 from kensa.records.ideas import IDEAS_SCHEMA, Idea, IdeaStatus
 
@@ -80,7 +79,7 @@ def decide(ids: Sequence[str], status: IdeaStatus, *, all_pending: bool) -> list
 
 
 def _as_yaml(idea: Idea) -> str:
-    fields = scrub_value(msgspec.to_builtins(idea))
+    fields = msgspec.json.decode(encode(idea))
     fields["checks"] = {name: value for name, value in fields["checks"].items() if _is_set(value)}
     del fields["case"]["messages"]
     yaml = YAML(typ="safe", pure=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kensa.core.secrets import SECRET_PATTERN, scrub
+from kensa.core.secret_shapes import KEY_FORMATS, find_shapes
 
 
 class Private(NamedTuple):
@@ -90,8 +90,8 @@ def _digits(text: str) -> str:
 
 
 def _secrets(text: str) -> Iterator[Private]:
-    if scrub(text) != text:
-        for found in SECRET_PATTERN.finditer(text):
+    if any(find_shapes(text.encode("utf-8", "replace"))):
+        for found in re.finditer(KEY_FORMATS, text, re.ASCII):
             yield Private(*found.span(), "secret", found[0])
     lowered = text.lower()
     if any(word in lowered for word in ("key", "secret", "token", "passw", "basic ")):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pytest
 
 from kensa.core.errors import UsageError
-from kensa.core.secrets import scrub
+from kensa.core.secrets import scrub_name
 from kensa.core.settings import parse_marker
 from kensa.core.text import encodable, one_line
 from kensa.evals.case import KensaCase
@@ -144,4 +144,4 @@ def _merge(closest_first: list[pytest.Mark]) -> Marker:
 
 def _storable(text: str) -> str:
     """As it will read in a file, so that a stored identity still matches a collected one."""
-    return scrub(encodable(text))
+    return scrub_name(encodable(text))

@@ -33,5 +33,7 @@ class Exchange(Record, frozen=True, kw_only=True):
     content_type: str = ""
     response: str = ""
     """The decoded body, or what went wrong if no reply came."""
+    literal_masks: int = 0
+    """How often the reply itself said `[secret]`. With any more, masking has changed it."""
     broken_by: str | None = None
     """What went wrong, if the connection failed partway through the body."""

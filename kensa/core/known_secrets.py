@@ -1,0 +1,62 @@
+"""Finds remembered values, and long pieces of them, at a cost that their number does not change."""
+
+import re
+from collections.abc import Iterator
+
+MIN_BYTES = 8
+"""Of a value worth masking, and of the windows by which text is looked up: one machine word."""
+# What pytest keeps of each end of a string that it shortens.
+_PIECE_BYTES = 12
+# Any piece holds a window that starts at a multiple of this.
+_STRIDE = 4
+_CUTS = (b"...", "…".encode())
+_HITS = re.compile(b"\x01+")
+
+
+class KnownSecrets:
+    """Only ever added to, so any thread may search it while another adds."""
+
+    def __init__(self) -> None:
+        self._windows: set[int] = set()
+        self._wholes: set[bytes] = set()
+        self._lengths: dict[int, frozenset[int]] = {}
+        """Of the whole values that start with each window."""
+
+    def add(self, secret: bytes, *, pieces_too: bool) -> None:
+        if pieces_too and len(secret) >= _PIECE_BYTES:
+            for offset in range(MIN_BYTES):
+                self._windows.update(_windows(secret, offset))
+        elif len(secret) >= MIN_BYTES:
+            head = _windows(secret, 0)[0]
+            self._wholes.add(secret)
+            self._lengths[head] = self._lengths.get(head, frozenset()) | {len(secret)}
+
+    def find(self, data: bytes) -> Iterator[tuple[int, int]]:
+        if self._windows:
+            yield from self._pieces(data)
+        for offset in range(MIN_BYTES) if self._lengths else ():
+            if not self._lengths.keys().isdisjoint(windows := _windows(data, offset)):
+                for index, window in enumerate(windows):
+                    start = offset + index * MIN_BYTES
+                    for length in self._lengths.get(window, ()):
+                        if data[start : start + length] in self._wholes:
+                            yield start, min(start + length, len(data))
+
+    def _pieces(self, data: bytes) -> Iterator[tuple[int, int]]:
+        offsets = range(0, MIN_BYTES, 1 if any(cut in data for cut in _CUTS) else _STRIDE)
+        if all(self._windows.isdisjoint(_windows(data, offset)) for offset in offsets):
+            return
+        hits = bytearray(len(data) - MIN_BYTES + 1)
+        for offset in range(MIN_BYTES):
+            hits[offset::MIN_BYTES] = bytes(map(self._windows.__contains__, _windows(data, offset)))
+        for run in _HITS.finditer(hits):
+            start, end = run.start(), run.end() + MIN_BYTES - 1
+            at_cut = data.endswith(_CUTS, 0, start) or data.startswith(_CUTS, end)
+            if end - start >= _PIECE_BYTES or at_cut:
+                yield start, end
+
+
+def _windows(data: bytes, offset: int) -> memoryview:
+    """As numbers, which a set can look up with no Python code for each."""
+    size = max(0, len(data) - offset) // MIN_BYTES * MIN_BYTES
+    return memoryview(data)[offset : offset + size].cast("Q")

@@ -1,0 +1,126 @@
+"""Tells a secret that nobody has named: by its form, or by the field or variable that holds it."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+# JSON text spells a line break `\n`, which ends a word too.
+_START = r"(?:\b|(?<=\\[nrt]))"
+KEY_FORMATS = (
+    rf"{_START}(?:sk-(?:proj|ant|svcacct|admin)-(?=[\w-]{{11}})"
+    r"|(?:[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|xox[abprs]-|glpat-|gsk_|AIza)(?=[\w-]{16}))"
+    r"(?=[\w-]{0,64}[0-9A-Z])[\w-]+"
+    # Product codes start like these too, and base64 holds them by chance. A key has a random part.
+    rf"|{_START}(?<!\w-)(?:sk-|xai-|hf_)(?=[\w-]{{0,64}}?(?:(?=[A-Za-z]{{0,11}}\d)[^\W_]{{12}}"
+    r"|(?=[a-z]{0,19}[0-9A-Z])[^\W_]{20}))[\w-]{16,}"
+    rf"|{_START}(?:AKIA|ASIA)[0-9A-Z]{{16}}\b"
+    rf"|{_START}eyJ[\w-]{{8,2048}}\.eyJ[\w-]{{8,}}\.[\w-]{{8,}}"
+    r"|(?<=Bearer )(?=[\w.~+/=-]{0,64}\d|[\w.~+/=-]{24}|[a-zA-Z]{0,64}[a-z][A-Z])[\w.~+/=-]{12,}"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w\s+/=]|\\+[nr/])*"
+    r"(?:-----END [A-Z ]*PRIVATE KEY-----)?"
+)
+# Substring tests are many times quicker than the pattern, and rule most text out.
+_CLUES = (
+    b"sk- k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ xox glpat- gsk_ xai- hf_ AIza AKIA "
+    b"ASIA eyJ Bearer PRIVATE"
+).split()
+_URL_PASSWORD = re.compile(rb'://[^/\s:@"]{0,256}:([^/\s@"]{1,256})@')
+
+_FIELD_ENDINGS = (b"key", b"token", b"secret", b"pass", b"pwd", b"authorization", b"cookie")
+_NAME_BEFORE = re.compile(rb"""["']([\w. -]{1,80})\Z""")
+_ALWAYS = (
+    r"(?:api|private|secret|secret_access)_?key|(?:access|refresh|auth|api|session|bearer)_?token"
+    r"|(?:client)?secret|pass(?:word|wd|phrase)"
+)
+_PAGING = r".*(?:page|next|continuation|cursor|sync|pagination).*"
+_PLACEHOLDER = re.compile(r"|\[secret(?:-\d+)?\]|<[\w -]+>|\$\{\w+\}|[*.]+|(?i:your)[_ -][^\d]+")
+_VARIABLE = (
+    r"(?:.*_)?(?:(?:API)?KEYS?|PASS|PASSPHRASE|CREDENTIALS?|HEADERS|PAT)(?:_\d+)?|.+_PWD"
+    r"|.*(?:TOKEN|SECRET|PASSWORD|PASSWD)(?:_\d+)?|(?:.*_)?SECRET_KEY_BASE"
+    r"|(?:.*_)?(?:API_?KEY|SECRET(?:_KEY)?|PASSWORD)_(?:PROD(?:UCTION)?|STAGING|DEV|TEST|OLD|NEW)"
+)
+_CREDENTIAL_WORDS = r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|AUTH|MASTER|LICEN[CS]E|TOKEN|PASS"
+
+
+def find_shapes(data: bytes) -> Iterator[tuple[int, int]]:
+    """Keys of well-known formats, and passwords in URLs."""
+    if any(clue in data for clue in _CLUES):
+        yield from (found.span() for found in re.finditer(KEY_FORMATS.encode(), data))
+    if b"://" in data:
+        yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
+
+
+def has_key_shape(text: str) -> bool:
+    """False for what people choose as names: `no_receipt`, `lookupOrder`, `refund-2024-v2`."""
+    return bool(re.search(r"[^\w ./:-]", text)) or any(
+        re.search(r"[a-zA-Z]\d+[a-zA-Z]|\d[a-zA-Z]+\d|\d{10}|(?=.*\d).{16}|.{32}", word)
+        or len(re.findall("[A-Z]", word)) * 3 > len(word) > len(re.findall("[A-Z0-9]", word))
+        for word in re.findall(r"[a-zA-Z0-9]{8,}", text)
+    )
+
+
+def is_secret_variable(name: str) -> bool:
+    return re.fullmatch(_VARIABLE, name.upper()) is not None
+
+
+def is_lookup_key(name: str, value: str) -> bool:
+    """Such as SORT_KEY=created_at, where "key" has its other meaning."""
+    return bool(
+        name.upper().endswith("_KEY")
+        and re.fullmatch(r"[a-z]{1,15}(?:[_.-][a-z]{1,15}){1,3}", value)
+        and not re.search(_CREDENTIAL_WORDS, f"{name} {value}".upper())
+    )
+
+
+def is_secret_field(name: str, value: str) -> bool:
+    wanted = _secret_values_of(name)
+    return bool(wanted and wanted.match(value) and not _PLACEHOLDER.fullmatch(value))
+
+
+@functools.lru_cache(maxsize=4096)
+def _secret_values_of(name: str) -> re.Pattern[str] | None:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[. -]", "_", name[-80:]).lower()
+    if re.fullmatch(rf"(?:.*_)?(?:{_ALWAYS})", words):
+        return re.compile("")
+    if re.fullmatch(r"(?:.*_)?(?:authorization|cookie)", words):
+        return re.compile(r"(?![a-z]{1,15}\Z)")  # Not `"prior_authorization": "required"`.
+    if re.fullmatch(r"(?:.*_)?(?:token|pwd)", words) and not re.fullmatch(_PAGING, words):
+        # A token is also a coin or a model's syllable, and `pwd` a folder.
+        return re.compile(r"(?![/\[])(?:(?=\S*\d)(?=\S*[a-zA-Z])\S{8,}|\S{20,})\Z")
+    return None
+
+
+def find_fields(data: bytes) -> Iterator[tuple[int, int]]:
+    """Secret fields' values in JSON or a Python repr, however often it was quoted, or cut short."""
+    lowered = data.lower()
+    for ending in _FIELD_ENDINGS:
+        done = 0
+        for found in _field_pattern(ending).finditer(lowered) if ending in lowered else ():
+            if found.start() < done:
+                continue
+            before = _NAME_BEFORE.search(data, max(0, found.start() - 80), found.start("close"))
+            if before and _secret_values_of(name := before[1].decode()):
+                for start, done in _strings(data, found.end(), is_list=bool(found["list"])):
+                    if is_secret_field(name, data[start:done].decode("utf-8", "replace")):
+                        yield start, done
+
+
+@functools.cache
+def _field_pattern(ending: bytes) -> re.Pattern[bytes]:
+    """One for each ending, since a search for fixed text is far quicker than one for a choice."""
+    return re.compile(ending + rb"""(?:word|wd|phrase)?(?P<close>\\*+["'])\s*:\s*(?P<list>\[)?""")
+
+
+def _strings(data: bytes, position: int, *, is_list: bool) -> Iterator[tuple[int, int]]:
+    opening = re.compile(rb"""(?:[\s,]|\\++n)*+(\\*+)(["'])""")
+    while opened := opening.match(data, position):
+        # Each quoting doubles every backslash, and adds one before a quote.
+        depth, end, position = len(opened[1]), len(data), len(data)
+        for stop in re.compile(rb"(?<!\\)(\\*+)(%b|\n)" % opened[2]).finditer(data, opened.end()):
+            slashes = len(stop[1])
+            if stop[2] == b"\n" or slashes < depth or slashes % (2 * depth + 2) == depth:
+                end, position = stop.start(2) - min(slashes, depth), stop.end()
+                break
+        yield opened.end(), end
+        if not is_list:
+            return

@@ -1,0 +1,56 @@
+import random
+import re
+
+import pytest
+
+import retail_trials as retail
+from kensa.reports.markdown import render_markdown
+from kensa.reports.summary import print_summary
+from made_runs import case, printed, run, tool, trial
+
+CUT_OFF = "The model's reply was cut off."
+
+
+def troubled(cases, lines):
+    """Every way of being long at once."""
+    rng = random.Random(cases)
+
+    def failed(number):
+        texts = dict.fromkeys(("message", "detail", "output"), f"{number} {'word ' * 60}\n" * 40)
+        warnings = [f"Warning {number}: {'word ' * 90}", CUT_OFF]
+        fields = {"line": rng.randrange(lines), "warnings": warnings, **texts}
+        return trial(rng.choice("fffatce"), tool(f"tool_{number}"), **fields)
+
+    names = [f"case_{number}_{'x' * 70}" for number in range(cases)]
+    baseline = run(*(case(name, "ppp") for name in names))
+    now = [case(name, ["p", failed(n), failed(n)], tags=[f"t{n}"]) for n, name in enumerate(names)]
+    return run(*now, baseline=baseline, hints=["A hint."] * 3, min_suite_pass_rate=0.9)
+
+
+@pytest.mark.parametrize("width", [40, 80, 160])
+@pytest.mark.parametrize(("cases", "lines"), [(1, 1), (4, 50), (19, 2), (150, 100)])
+def test_a_summary_fits_60_lines(cases, lines, width):
+    result = troubled(cases, lines)
+    text = printed(print_summary, result, width=width)
+    assert sum(max(1, -(-len(line) // width)) for line in text.splitlines()) <= 60
+    assert text.startswith(f"\nFailed: {cases} of {cases} case")
+    assert CUT_OFF in text
+    assert text.index("Against") < text.index("kensa show 2026")
+
+
+def test_show_has_what_the_summary_left_out():
+    result = troubled(40, 100)
+    text = printed(print_summary, result, whole=True, width=200)
+    assert text.count("kensa show 2026") == len(result.causes) > 10
+    assert all(each.explanation[:40] in text for each in result.cases)
+
+
+@pytest.mark.skipif(not retail.FILE.exists(), reason="needs the reference data")
+def test_920_real_trials_are_a_few_causes_each_with_an_example():
+    tasks = enumerate(retail.tasks())
+    result = run(*(case(f"task_{n}", retail.trials(rows), test="t.py::t") for n, rows in tasks))
+    assert len(result.causes) == 8
+    for text in (printed(print_summary, result, width=100), render_markdown(result).decode()):
+        assert "Failed: 74 of 115 cases fail the run" in text[:60]
+        assert text.count("kensa show 2026") == 8
+        assert re.search(r"\d/8", text)[0] == "0/8"

@@ -1,5 +1,6 @@
 """What the terminal shows when a run is over: outcome, regressions, causes, cases and figures."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -46,9 +47,11 @@ class Room(NamedTuple):
     changes: int
     notices: int
     notice_lines: int
+    has_figures: bool = True
 
 
-WHOLE = Room(10**9, failures.MESSAGE_LINES, *[10**9] * 6)
+_ALL = sys.maxsize
+WHOLE = Room(_ALL, failures.MESSAGE_LINES, _ALL, _ALL, _ALL, _ALL, _ALL, _ALL)
 # A summary takes the first of these that fits.
 _ROOMS = (
     Room(10, 16, 10, 20, 20, 20, 21, 20),
@@ -62,7 +65,8 @@ _ROOMS = (
     Room(4, 1, 5, 5, 0, 4, 5, 3),
     Room(3, 1, 4, 3, 0, 3, 4, 3),
     Room(2, 1, 3, 3, 0, 3, 3, 2),
-    Room(1, 1, 2, 0, 0, 1, 2, 2),
+    Room(2, 1, 2, 0, 0, 2, 3, 2, has_figures=False),
+    Room(1, 1, 0, 0, 0, 1, 2, 2, has_figures=False),
 )
 
 
@@ -109,7 +113,7 @@ class Summary:
         yield from self.comparison(room)
         yield from self.causes(room)
         yield from self.cases(room)
-        if self._figures:
+        if self._figures and room.has_figures:
             yield from ("", named_rows(self._figures))
         yield from self.notices(room)
 
@@ -128,7 +132,9 @@ class Summary:
         if not (comparison := self._run.comparison):
             return
         title = Text(conclusion(comparison), "bold red" if comparison.regressed else "bold")
-        yield from ("", title, indented(named_rows(change_figures(comparison))))
+        yield from ("", title)
+        if room.has_figures:
+            yield indented(named_rows(change_figures(comparison)))
         rows = change_rows(self._run)
         table = Table.grid(padding=(0, 2))
         for row in rows[: room.changes]:

@@ -42,7 +42,7 @@ def test_show_has_what_the_summary_left_out():
     result = troubled(40, 100)
     text = printed(print_summary, result, whole=True, width=200)
     assert text.count("kensa show 2026") == len(result.causes) > 10
-    assert all(each.explanation[:40] in text for each in result.cases)
+    assert all(each.explanation[:40] in text for each in result.cases if each.explanation)
 
 
 @pytest.mark.skipif(not retail.FILE.exists(), reason="needs the reference data")

@@ -1,15 +1,11 @@
-import json
 import shutil
 
 import pytest
 
 from kensa.records.settings import Settings
 from kensa.records.span import Span
-from kensa.reports import history
-from kensa.results.store import load_run
 from kensa.traces.steps import steps_of
 from kensa.traces.totals import Totals
-from made_runs import printed
 from trials import APIS, Trial, ask, model, served, tool_loop  # noqa: F401
 
 
@@ -53,14 +49,16 @@ def test_a_long_trial_is_shown_whole_from_its_log_and_in_brief_without(project, 
         import httpx
 
         def agent(case):
-            messages = [{{"role": "system", "content": "Be brief. " * 500 + "MID " + "Go. " * 999}}]
-            tools = [{{"type": "function", "function": {{"name": "read", "description": "Reads."}}}}]
-            body = {{"model": "gpt-4o-mini", "messages": messages, "tools": tools}}
-            headers = {{"authorization": "Bearer none"}}
-            httpx.post("{model.url}/v1/chat/completions", json=body, headers=headers, trust_env=False)
+            system = "Be brief. " * 500 + "MID " + "Go. " * 999
+            read = {{"name": "read", "description": "Reads."}}
+            body = {{"model": "gpt-4o-mini", "messages": [{{"role": "system", "content": system}}]}}
+            body["tools"] = [{{"type": "function", "function": read}}]
+            with httpx.Client(headers={{"authorization": "Bearer none"}}, trust_env=False) as http:
+                http.post("{model.url}/v1/chat/completions", json=body)
             for n in range(400):
+                result = "x" * 99 + f"{{n}}!"
                 try:
-                    with record_tool_call("read", arguments={{"page": n}}, result=f"{{'x' * 99}}{{n}}!"):
+                    with record_tool_call("read", arguments={{"page": n}}, result=result):
                         assert n != 250, "torn page"
                 except AssertionError:
                     pass
@@ -70,11 +68,16 @@ def test_a_long_trial_is_shown_whole_from_its_log_and_in_brief_without(project, 
         def test_it(case, kensa_run):
             case.run(kensa_run)
     """)
-    run_id = project.evaluate("--html-report", "page.html").json["run_id"]
+    assert project.evaluate("--html-report", "page.html").code == 0
     whole = project.kensa("show", "--trial", "1", env={"COLUMNS": "200"}).out
     for text in ("MID", '"description": "Reads."', "x200!", "AssertionError: torn page"):
         assert text in whole
-    assert whole.index("input") < whole.index("sent system") < whole.index("x399!") < whole.index("Done.")
+    assert (
+        whole.index("input")
+        < whole.index("sent system")
+        < whole.index("x399!")
+        < whole.index("Done.")
+    )
     assert "did not fit" not in whole
     assert "x200!" in (project.path / "page.html").read_text()
 

@@ -36,7 +36,9 @@ def test_an_assertion_goes_by_its_place():
 
 def test_a_judge_goes_by_its_criterion_unless_the_test_bears_the_rejection():
     def judged(letter, reason):
-        return trial(letter, judgements=[Judgement(criteria="Kind.", passed=False, reasoning=reason)])
+        return trial(
+            letter, judgements=[Judgement(criteria="Kind.", passed=False, reasoning=reason)]
+        )
 
     rejected = [case(name, [judged("f", name)]) for name in "ab"]
     assert causes(*rejected, case("c", [judged("p", ""), judged("f", "")])) == [

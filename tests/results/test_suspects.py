@@ -23,7 +23,7 @@ def test_on_real_trials_it_names_a_wrong_write_and_spares_placebos():
     suite = retail.tasks()
     right = retail.right(suite)
     blamed = [each for seed in range(5) for each in retail.blamed(suite, seed)]
-    print(f"\n115 cases: right in {sum(right)} of {len(right)}, placebos {sum(blamed)} of {len(blamed)}")
+    print(f"\nright in {sum(right)} of {len(right)}, placebos {sum(blamed)} of {len(blamed)}")
     assert len(right) == 205
     assert mean(right) >= 0.8
     assert mean(blamed) <= 0.07
@@ -31,7 +31,9 @@ def test_on_real_trials_it_names_a_wrong_write_and_spares_placebos():
 
 
 @needs_data
-@pytest.mark.parametrize(("cases", "least", "most"), [(30, 0.7, 0.1), (10, 0.6, 0.15), (3, 0.4, 0.35)])
+@pytest.mark.parametrize(
+    ("cases", "least", "most"), [(30, 0.7, 0.1), (10, 0.6, 0.15), (3, 0.4, 0.35)]
+)
 def test_on_fewer_real_trials_it_knows_less(cases, least, most):
     rng, tasks = random.Random(0), [rows[:5] for rows in retail.tasks()]
     suites = [rng.sample(tasks, cases) for _ in range(300 // cases)]
@@ -54,7 +56,11 @@ def booking(rng, letter, *, seat="1A", free=True, times=1):
 @pytest.mark.parametrize(
     ("fault", "suspect", "words"),
     [
-        ({"seat": "9F"}, "book", '4 passed with `book(seat="1A")`; 1 failed with `book(seat="9F")`.'),
+        (
+            {"seat": "9F"},
+            "book",
+            '4 passed with `book(seat="1A")`; 1 failed with `book(seat="9F")`.',
+        ),
         ({"times": 0}, "book", "4 passed with `book`; 1 failed without it."),
         ({"times": 2}, "book", "4 passed without call 2 of `book`; 1 failed with it."),
         ({"free": False}, "check", "1 failed after `check` returned `free=false`."),

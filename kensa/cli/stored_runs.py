@@ -27,6 +27,7 @@ from kensa.results.merge import merge_shards
 from kensa.results.notices import with_notice, without_hints
 from kensa.results.selection import select_cases
 from kensa.results.store import lasting_reference, load_baseline, load_run, save_run, stored_runs
+from kensa.results.whole_trials import tool_definitions, whole_trial
 
 _RUNS_LISTED = 20
 
@@ -67,9 +68,9 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
         if index is None:
             history.print_case(console, run, case, labels)
         else:
-            history.print_trial(
-                console, labels[case.key], (case.trials + case.confirming_trials)[0]
-            )
+            trial = whole_trial(run.run_id, (case.trials + case.confirming_trials)[0])
+            tools = tool_definitions(run.run_id, trial)
+            history.print_trial(console, labels[case.key], trial, tools)
     print_notices(console, chosen if index is None else replace(chosen, cases=[]))
 
 

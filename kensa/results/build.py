@@ -10,8 +10,8 @@ from kensa.records.comparison import Comparison
 from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case, Notice, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
+from kensa.results.causes import diagnosed
 from kensa.results.comparison import compare
-from kensa.results.flakes.explanation import explain
 from kensa.results.notices import notices_of, with_notices
 from kensa.results.statistics import rate_of, summarise, wilson
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
@@ -75,7 +75,7 @@ def build_run(
     if baseline and (baseline.shard or not baseline.complete):
         notices.append(_PART_BASELINE)
     complete = not header.stop and all(len(c.trials) >= c.configured_trials for c in judged)
-    return Run(
+    run = Run(
         **_fields(with_notices(header, notices), RunHeader),
         complete=complete,
         exit_code=int(_exit_code(header, judged, comparison)),
@@ -83,6 +83,7 @@ def build_run(
         cases=judged,
         comparison=comparison,
     )
+    return diagnosed(run)
 
 
 def judge_again(header: RunHeader, cases: Sequence[Case], baseline: Run | None) -> Run:
@@ -112,7 +113,6 @@ def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates
         trials=trials,
         pass_rate=rate,
         interval=None if rate is None else wilson(rate, tally.trials),
-        explanation=explain(trials),
     )
 
 

@@ -15,6 +15,7 @@ from kensa.records.comparison import Comparison
 from kensa.records.events import RunStopped, Warned
 from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Stop, Summary
 from kensa.results.build import build_run
+from kensa.results.causes import diagnosed
 from kensa.results.journal import baseline_of, events_of, start_of
 from kensa.results.state import RunState
 
@@ -48,7 +49,9 @@ def save_run(run: Run) -> Path:
 
 def load_run(reference: str | None) -> Run:
     """By run id, unique prefix or file. None, or `latest`, is the newest that is no replay."""
-    return _read(_find(reference), Run)
+    run = _read(_find(reference), Run)
+    # An earlier release stored no causes. Where no trial failed, this finds none at once.
+    return run if run.causes else diagnosed(run)
 
 
 def load_baseline(reference: str | None) -> Run:

@@ -9,16 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
-from kensa.core.files import RUNS_DIR, read_lines
-from kensa.records.events import (
-    EVENTS_SCHEMA,
-    ExchangeEnded,
-    RunStarted,
-    SpanEnded,
-    StoredEvent,
-)
+from kensa.core.files import read_lines
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, SpanEnded, TrialEvent
 from kensa.records.settings import Settings
 from kensa.records.trial import Step, Trial
+from kensa.results.journal import folder_of, start_of
 
 
 class _Offer(msgspec.Struct):
@@ -67,24 +62,20 @@ def tool_definitions(run_id: str, trial: Trial) -> list[Any]:
     return list(found.values())
 
 
-def _events(run_id: str, log: str | None) -> list[StoredEvent]:
-    with contextlib.suppress(UsageError):
-        return list(read_lines(_file(run_id, log), StoredEvent, EVENTS_SCHEMA)) if log else []
+def _events(run_id: str, log: str | None) -> list[TrialEvent]:
+    # A result may come from anywhere, and must not lead out of its run's folder.
+    if log and Path(log).name == log and Path(run_id).name == run_id != "..":
+        with contextlib.suppress(UsageError):
+            return list(read_lines(folder_of(run_id) / log, TrialEvent, EVENTS_SCHEMA))
     return []
 
 
 def _settings(run_id: str) -> Settings:
     """Those of the run, for its prices."""
-    with contextlib.suppress(UsageError):
-        first = next(read_lines(_file(run_id, "events.jsonl"), StoredEvent, EVENTS_SCHEMA), None)
-        if isinstance(first, RunStarted):
-            return first.request.settings
-    return Settings()
-
-
-def _file(run_id: str, name: str) -> Path:
-    # A result may come from anywhere, and must not lead out of the runs' folder.
-    return RUNS_DIR / Path(run_id).name.lstrip(".") / Path(name).name
+    try:
+        return start_of(run_id).request.settings
+    except UsageError:
+        return Settings()
 
 
 def _is_logged(step: Step) -> bool:

@@ -6,11 +6,15 @@ from hypothesis import strategies as st
 from inline_snapshot import snapshot
 
 from kensa.records.trial import Judgement
-from kensa.results.flakes.explanation import explain
+from kensa.results.flakes.explanation import explain_suite
 from made_runs import answer, tool, trial
 
 LOOKUP = tool("lookup", {"found": True}, name="Ada")
 REJECTED = [Judgement(criteria="Is kind.", passed=False, reasoning="Too curt.")]
+
+
+def explain(trials):
+    return explain_suite([trials])[0].text
 
 
 def refund(amount):

@@ -34,10 +34,6 @@ def explain_suite(cases: Sequence[Sequence[Trial]]) -> list[Explanation]:
     return [_explain(each, suspects) for each in sides]
 
 
-def explain(trials: Sequence[Trial]) -> str | None:
-    return explain_suite([trials])[0].text
-
-
 def _sides(trials: Sequence[Trial]) -> Sides:
     paths = paths_of(trials)
     return Sides(

@@ -52,7 +52,7 @@ class Case(PlannedCase, frozen=True, kw_only=True):
     interval: tuple[float, float] | None = None
     explanation: str | None = None
     """Where a flaky case's passing and failing trials part."""
-    explained_trials: tuple[int, int] | None = None
+    example_trials: tuple[int, int] | None = None
     """A passing and a failing trial that show it, by index."""
 
 

@@ -97,7 +97,7 @@ def example_of(cause: CauseGroup) -> Failure:
 def in_short(cause: CauseGroup) -> str:
     """Its example on one line. Where a suspect tool makes the cause, the message says little."""
     failure = example_of(cause)
-    if cause.suspect_tool and failure.trial.index in (failure.case.explained_trials or ()):
+    if cause.suspect_tool and failure.trial.index in (failure.case.example_trials or ()):
         return line(failure.case.explanation or "")
     return " ".join(map(str.strip, failure.message()))
 

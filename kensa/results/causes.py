@@ -41,7 +41,7 @@ class Struck:
     @property
     def explained(self) -> Trial | None:
         """The one that the case's explanation starts with, if that is among these."""
-        pair = self.case.explained_trials or ()
+        pair = self.case.example_trials or ()
         return next((trial for trial in self.trials if trial.index in pair), None)
 
 
@@ -75,7 +75,7 @@ def diagnosed(run: Run) -> Run:
     explanations = explain_suite([case.trials for case in run.cases])
     for case, found in zip(run.cases, explanations, strict=True):
         trials = [replace(t, suspect_tool=found.suspect_tools.get(t.index)) for t in case.trials]
-        told = {"explanation": found.text, "explained_trials": found.pair}
+        told = {"explanation": found.text, "example_trials": found.pair}
         cases.append(replace(case, trials=trials, **told))
     causes = [
         Cause(title=group.title, cases=[e.case.id for e in group.struck], trials=group.trials)

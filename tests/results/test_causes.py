@@ -81,7 +81,7 @@ def test_a_result_stored_without_causes_gets_them_when_it_is_opened(tmp_path):
     stored = json.loads(encode_run(result))
     del stored["causes"]
     for each in stored["cases"]:
-        del each["explained_trials"]
+        del each["example_trials"]
         for one in each["trials"]:
             del one["suspect_tool"]
     (tmp_path / "old.json").write_text(json.dumps(stored))

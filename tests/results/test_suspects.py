@@ -85,7 +85,7 @@ def test_the_tool_that_a_check_names_comes_first():
     result = run(case("flaky", [passed, passed, failed]), case("broken", [failed]))
     assert (suspects(result), suspects(result, 1)) == ([None, None, "delete"], ["delete"])
     assert result.cases[0].explanation == "2 passed without `delete`; 1 failed with it."
-    assert result.cases[0].explained_trials == (1, 3)
+    assert result.cases[0].example_trials == (1, 3)
 
 
 def lived(status, calls, odd_at=None, **odd):

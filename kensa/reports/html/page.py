@@ -86,7 +86,7 @@ class _TrialData:
         firsts = {(at, trial.status): trial.index for at, trial in reversed(places)}
 
         def is_opened(at: int, trial: Trial) -> bool:
-            return trial.index in (cases[at].explained_trials or [firsts[at, trial.status]])
+            return trial.index in (cases[at].example_trials or [firsts[at, trial.status]])
 
         encoded: list[dict[int, bytes]] = [{} for _ in cases]
         for at, trial in sorted(places, key=lambda place: not is_opened(*place)):

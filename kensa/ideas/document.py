@@ -15,7 +15,8 @@ from ruamel.yaml.reader import ReaderError
 from kensa.core.errors import UsageError
 from kensa.core.files import check_version, write_file
 from kensa.records.ideas import IDEAS_SCHEMA, MAX_ID_LENGTH, Checks, Idea
-from kensa.tables.columns import YAML_ADVICE
+from kensa.tables.aliases import check_aliases
+from kensa.tables.columns import YAML_ADVICE, BadLine
 from kensa.tables.reading import read_text
 
 Field = tuple[str, ...]
@@ -84,7 +85,7 @@ class Entry:
 def read_ideas(path: Path) -> Iterator[Entry | Problem]:
     try:
         items = _items(path)
-    except (_Invalid, MarkedYAMLError, ReaderError, RecursionError, UsageError) as error:
+    except (_Invalid, BadLine, MarkedYAMLError, ReaderError, RecursionError, UsageError) as error:
         yield _as_problem(path, error)
         return
     for node in items:
@@ -119,6 +120,7 @@ def _items(path: Path) -> list[Node]:
     root = YAML(typ="safe", pure=True).compose(read_text(path, verbatim=True))
     if root is None:
         return []
+    check_aliases(root, {})
     fields = _fields(root) if isinstance(root, MappingNode) else {}
     if "schema" in fields:
         try:
@@ -163,6 +165,8 @@ def _plain(node: Node, field: Field = ()) -> Any:
             return YAML(typ="safe", pure=True).constructor.construct_document(node)
         except ValueError as error:  # Such as the date 2024-02-30.
             raise _Invalid(node, f"cannot read the input: {error}. Put it in quotes.") from error
+        except (LookupError, AttributeError, TypeError) as error:  # Such as `!!bool maybe`.
+            raise _Invalid(node, "a value does not fit its `!!` tag. Remove the tag.") from error
     if isinstance(node, SequenceNode):
         return [_plain(each, (*field, str(index))) for index, each in enumerate(node.value)]
     pairs = _fields(node).items()
@@ -203,6 +207,8 @@ def _as_problem(path: Path, error: Exception) -> Problem:
     line, message = 1, str(error)
     if isinstance(error, _Invalid):
         line = error.line
+    elif isinstance(error, BadLine):
+        line, message = error.line, error.cause
     elif isinstance(error, MarkedYAMLError):
         line = (error.problem_mark or error.context_mark).line + 1
         message = f"not valid YAML: {error.problem}. {YAML_ADVICE}"

@@ -19,6 +19,7 @@ class BadLine(Exception):
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}")
+        self.line, self.cause = line, cause
 
 
 class Columns:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 
 from kensa.tables.columns import BadLine, Columns, Row
@@ -10,15 +11,34 @@ from kensa.tables.columns import BadLine, Columns, Row
 _SEPARATORS = ",;\t|"
 # Room for a title and notes above the header.
 _MAX_HEADER_LINE = 100
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b[\W\d]*(?:(?:cases|rows)[\W\d]*)?|sum:?", re.I)
+_FIGURE = re.compile(r"[\W\d]*(?:cases|rows)?|=[A-Z]+\(.*\)", re.I)
 
 
 def delimited_rows(text: str, columns: Columns) -> list[Row]:
     # The csv module's limit on a cell, 128 KB, is global and less than a long document needs.
     usual_limit = csv.field_size_limit(len(text) + 1)
     try:
-        return list(_rows(io.StringIO(text).readlines(), columns))
+        rows = list(_rows(io.StringIO(text).readlines(), columns))
+        if len(rows) > 1:
+            _refuse_total(rows[-1])
+        return rows
     finally:
         csv.field_size_limit(usual_limit)
+
+
+def _refuse_total(last: Row) -> None:
+    """It could be a real row called "total", so it is not dropped in silence either."""
+    words = [cell for cell in last.fields.values() if not _FIGURE.fullmatch(cell)]
+    if len(words) == 1 and _TOTAL.fullmatch(label := words[0]) and _is_first(label, last):
+        raise BadLine(
+            last.line,
+            f"{label!r} looks like a spreadsheet's closing total. Delete that row, or rename it.",
+        )
+
+
+def _is_first(cell: str, row: Row) -> bool:
+    return next(filter(None, row.fields.values())) == cell
 
 
 def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
@@ -32,7 +52,11 @@ def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
     for line, cells in records:
         if cells == header:  # Exports that were joined end to end.
             continue
-        fields = {name: "" for name in names if name and name not in columns}
+        fields = {
+            name: ""
+            for index, name in enumerate(names)
+            if name and (name not in columns or index < len(cells))
+        }
         for index, (name, cell) in enumerate(itertools.zip_longest(names, cells)):
             if name and cell is not None:
                 fields[name] = cell

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from kensa.tables.aliases import check_aliases
 from kensa.tables.columns import YAML_ADVICE, BadLine, Columns, Row, refuse_repeats
 
 _TEXT = "tag:yaml.org,2002:str"
@@ -24,12 +25,14 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
 
 def yaml_rows(text: str, columns: Columns) -> list[Row]:
     try:
-        return [
-            _row(entry, columns)
-            for document in yaml.compose_all(text, _Loader)
-            for entry in _entries(document, columns)
-            if entry.tag != _NULL
-        ]
+        rows = []
+        for document in yaml.compose_all(text, _Loader):
+            entries = [entry for entry in _entries(document, columns) if entry.tag != _NULL]
+            sizes: dict[int, tuple[int, int] | None] = {}
+            for entry in entries:
+                check_aliases(entry, sizes)
+            rows += [_row(entry, columns) for entry in entries]
+        return rows
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         raise BadLine(
@@ -66,6 +69,11 @@ def _row(entry: Node, columns: Columns) -> Row:
         except ValueError as error:  # Such as the date 2024-02-30.
             raise BadLine(
                 value.start_mark.line + 1, f"cannot read {name!r}: {error}. Put it in quotes."
+            ) from error
+        except (LookupError, AttributeError, TypeError) as error:  # Such as `!!bool maybe`.
+            raise BadLine(
+                value.start_mark.line + 1,
+                f"cannot read {name!r}: a value does not fit its `!!` tag. Remove the tag.",
             ) from error
     return Row(line, fields)
 

@@ -165,3 +165,29 @@ def test_the_documented_eval_finds_its_file_beside_it(project):
         name: case["verdict"] for name, case in project.kensa("eval", "--json").cases.items()
     }
     assert verdicts == {"no_receipt": "fail", "007": "pass"}
+
+
+NESTED = "".join(f"  a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.yaml", f"- id: a\n  input: x\n  a0: &a0 x\n{NESTED}", "line 10: .*fewer aliases"),
+        ("a.yaml", "- id: a\n  input: &x [*x]\n", "line 2: an alias lies inside"),
+        ("a.yaml", "- id: a\n  input: x\n  ok: !!bool maybe\n", "line 3: .*'ok'.*tag"),
+        ("a.yaml", "- id: a\n  input: x\n  at: !!timestamp soon\n", "line 3: .*'at'.*tag"),
+        ("a.yaml", "- id: a\n  input: x\n  n: !!int ''\n", "line 3: .*'n'"),
+        ("a.csv", "id,input,usd\na,Hi,2\nTotal,,2\n", "line 3: 'Total' looks like"),
+        ("a.csv", "id;input\na;Hi\nGrand total:;1\n;\n", "line 3: .*closing total"),
+    ],
+)
+def test_what_is_no_case_is_refused_with_its_line(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        load_cases(tmp_path / name)
+
+
+def test_a_real_case_may_be_called_total(tmp_path):
+    (tmp_path / "a.csv").write_text("id,input\na,Hi\ntotal,What do I owe?\n")
+    assert [case.id for case in load_cases(tmp_path / "a.csv")] == ["a", "total"]

@@ -94,8 +94,10 @@ def _cost(calls: Calls, prices: Mapping[str, Price]) -> tuple[float | None, list
         if isinstance(cost := cost_of(call, prices), Unpriced):
             cure = (
                 "Add it to [tool.kensa.prices] in pyproject.toml"
-                if call.usage
+                if cost.code == "no_price"
                 else 'For a stream, pass stream_options={"include_usage": True}'
+                if cost.code == "no_usage"
+                else cost.cure.removesuffix(".")
             )
             gaps[f"The cost is unknown: {cost.reason}. {cure}."] = True
         else:

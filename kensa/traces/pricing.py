@@ -3,12 +3,16 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
 
 from kensa.records.settings import Price
 from kensa.traces.calls import ModelCall, Usage
+from kensa.traces.dialects.bills import Bill, BilledUsage, counts_in
+from kensa.traces.dialects.values import amount, as_dict
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
@@ -23,24 +27,97 @@ _FINE_TUNED = re.compile(r"^ft:|\.ft-")
 _PROVIDERS = {"gcp": "google", "vertex_ai": "google", "amazon-bedrock": "aws", "x_ai": "x-ai"}
 
 
+_CURES = {
+    "no_usage": (
+        'For a Chat Completions stream, pass stream_options={"include_usage": True} and read it '
+        "to its end; for record_llm_call, pass input_tokens= and output_tokens=."
+    ),
+    "no_price": "Add it to [tool.kensa.prices], or pass cost_usd= to record_llm_call.",
+    "unpriceable_part": "Wrap the call in record_llm_call and pass cost_usd=, or check tokens.",
+}
+_FEES = ("web_searches", "storage_searches")
+_AUDIO = ("input_audio_tokens", "output_audio_tokens")
+
+
 @dataclass(frozen=True, slots=True)
 class Unpriced:
     reason: str
+    code: Literal["no_usage", "no_price", "unpriceable_part"] = "no_price"
+
+    @property
+    def cure(self) -> str:
+        return _CURES[self.code]
 
 
 def cost_of(call: ModelCall, prices: Mapping[str, Price]) -> float | Unpriced:
-    """What the user said it cost, else by their prices, else as traced, else at list price."""
+    """What the user said it cost, else by their prices, else as stated, else as listed."""
     if call.reported_cost_usd is not None:
         return call.reported_cost_usd
-    if call.usage and (price := _own_price(call, prices)):
+    price = _own_price(call, prices)
+    if isinstance(call.usage, BilledUsage):
+        return _billed_cost(call, call.usage, price, prices)
+    return _plain_cost(call, price)
+
+
+def _plain_cost(call: ModelCall, price: Price | None) -> float | Unpriced:
+    if call.usage and price:
         return _at_own_price(call.usage, price)
     if call.estimated_cost_usd is not None:
         return call.estimated_cost_usd
     if call.usage is None:
-        return Unpriced(f"a call to {repr(call.model) if call.model else 'a model'} has no usage")
+        model = repr(call.model) if call.model else "a model"
+        return Unpriced(f"a call to {model} has no usage", "no_usage")
     if call.model is None:
         return Unpriced("a model call does not name its model")
     return _at_list_price(call, call.model, call.usage)
+
+
+def _billed_cost(
+    call: ModelCall, usage: BilledUsage, price: Price | None, prices: Mapping[str, Price]
+) -> float | Unpriced:
+    bill = usage.bill
+    uncovered = [*bill.unpriceable, *bill.beyond_tokens]
+    if bill.stated_cost_usd is not None and (uncovered or bill.iterations or not price):
+        return bill.stated_cost_usd
+    if bill.unpriceable or (price and uncovered):
+        return _unpriceable(call.model, uncovered[0])
+    if not bill.iterations:
+        # A tracing tool's estimate knows of plain tokens only.
+        return _plain_cost(replace(call, estimated_cost_usd=None) if uncovered else call, price)
+    total = 0.0
+    for part in _iterations(call, bill):
+        if isinstance(cost := cost_of(part, prices), Unpriced):
+            return cost
+        total += cost
+    return total
+
+
+def _iterations(call: ModelCall, bill: Bill) -> Iterator[ModelCall]:
+    """Each is billed as a call of its own, and an advisor's at its own model's rates."""
+    searches = as_dict(bill.usage.get("server_tool_use"))
+    for step in bill.iterations:
+        read, written, sent, received = (
+            int(amount(step, f"{name}_tokens") or 0)
+            for name in ("cache_read_input", "cache_creation_input", "input", "output")
+        )
+        usage = BilledUsage(
+            input_tokens=sent + read + written,
+            output_tokens=received,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            bill=msgspec.structs.replace(
+                bill, usage=step | {"server_tool_use": searches, "iterations": None}
+            ),
+        )
+        searches = {}
+        part = replace(call, usage=usage, estimated_cost_usd=None)
+        model = step.get("model") or call.model
+        yield part if model == call.model else replace(part, model=str(model), request_model=None)
+
+
+def _unpriceable(model: str | None, part: str) -> Unpriced:
+    reason = f"a call to {model!r} was billed for {part}, which has no price"
+    return Unpriced(reason, "unpriceable_part")
 
 
 def warm_prices() -> None:
@@ -73,18 +150,46 @@ def _at_own_price(usage: Usage, price: Price) -> float:
 def _at_list_price(call: ModelCall, model: str, usage: Usage) -> float | Unpriced:
     import genai_prices
 
-    if listed := _listing(call.provider, model.lower()):
-        provider, info = listed
-        counts = genai_prices.Usage(**{name: n for name, n in asdict(usage).items() if n})
-        when = datetime.fromtimestamp(call.start_ns / 1e9, UTC) if call.start_ns > 0 else None
-        try:
-            total = info.calc_price(counts, provider, genai_request_timestamp=when).total_price
-        except ValueError as error:
-            return Unpriced(f"the usage of a call to {model!r} does not add up ({error})")
+    if not (listed := _listing(call.provider, model.lower())):
+        return Unpriced(f"{model!r} has no price")
+    provider, info = listed
+    bill = usage.bill if isinstance(usage, BilledUsage) else None
+    counts = {each.name: n for each in fields(Usage) if (n := getattr(usage, each.name))}
+    if bill:
+        for name, count in (counts_in(bill.usage, bill, provider) | bill.units).items():
+            counts[name] = max(count, counts.get(name, 0))
+    when = datetime.fromtimestamp(call.start_ns / 1e9, UTC) if call.start_ns > 0 else None
+
+    def priced(counts: dict[str, Any], terms: dict[str, str]) -> float:
+        found = info.calc_price(
+            genai_prices.Usage(**counts),
+            provider,
+            genai_request_timestamp=when,
+            price_context=terms,
+        )
+        return float(found.total_price)
+
+    try:
+        total = priced(counts, bill.terms if bill else {})
         # The list has models with no rates, which it prices at 0.
-        if total or not (usage.input_tokens or usage.output_tokens):
-            return float(total)
-    return Unpriced(f"{model!r} has no price")
+        if not total and (usage.input_tokens or usage.output_tokens):
+            return Unpriced(f"{model!r} has no price")
+        if bill is None:
+            return total
+        # The list ignores what it has no rate for, so each such part must change the total.
+        for name, value in bill.terms.items():
+            if priced(counts, _without(bill.terms, name)) == total:
+                return _unpriceable(model, f"{name} {value!r}")
+        for name in (*_FEES, *(_AUDIO if provider.id == "openai" else ())):
+            if name in counts and priced(_without(counts, name), bill.terms) == total:
+                return _unpriceable(model, name)
+    except ValueError as error:
+        return Unpriced(f"the usage of a call to {model!r} does not add up ({error})")
+    return total
+
+
+def _without(mapping: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in mapping.items() if key != name}
 
 
 @functools.lru_cache(maxsize=1024)

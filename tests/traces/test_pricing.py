@@ -4,7 +4,9 @@ import pytest
 
 from kensa.records.settings import Price
 from kensa.traces.calls import ModelCall, Usage
+from kensa.traces.dialects.usage import read_usage
 from kensa.traces.pricing import Unpriced, cost_of
+from kensa.wire.usage import billed
 from made_spans import START_NS
 
 MILLION = Usage(input_tokens=1_000_000, output_tokens=0)
@@ -83,3 +85,69 @@ def test_stated_cost_outranks_own_prices_which_outrank_an_instrumentors_estimate
     assert cost("gpt-4o-mini", prices=prices, reported_cost_usd=0.0, estimated_cost_usd=3) == 0
     assert cost("gpt-4o-mini", prices=prices, estimated_cost_usd=3) == 2
     assert cost("gpt-4o-mini", estimated_cost_usd=3) == 3
+
+
+def billed_cost(model, usage=None, *, items=(), host="127.0.0.1", prices=None, **body):
+    """Of a reply with 10,000 tokens in and 1,000 out, on a day whose rates are known."""
+    flavor = "anthropic" if "claude" in model else "responses" if items else "chat"
+    names = ("prompt", "completion") if flavor == "chat" else ("input", "output")
+    raw = {f"{names[0]}_tokens": 10_000, f"{names[1]}_tokens": 1000} | (usage or {})
+    counts = {"gen_ai.usage.input_tokens": 10_000, "gen_ai.usage.output_tokens": 1000}
+    attributes = billed(counts, flavor, {"model": model, "usage": raw, **body}, items)
+    call = ModelCall(
+        span_ids=(),
+        start_ns=1_797_000_000 * 10**9,
+        end_ns=None,
+        model=model,
+        usage=read_usage(attributes | {"server.address": host}, is_embedding=False),
+    )
+    return cost_of(call, prices or {})
+
+
+TURN = {"input_tokens": 10_000, "output_tokens": 1000}
+COMPACTED = {"iterations": [{"input_tokens": 180_000, "output_tokens": 3500}, TURN]}
+ADVISED = {"iterations": [TURN, TURN | {"model": "claude-opus-5-5"}]}
+AUDIO = {
+    "prompt_tokens_details": {"audio_tokens": 10_000},
+    "completion_tokens_details": {"audio_tokens": 1000},
+}
+THOUGHT = {"total_tokens": 31_000, "completion_tokens_details": {"reasoning_tokens": 20_000}}
+RESEARCH = {"reasoning_tokens": 70_000, "citation_tokens": 20_000, "num_search_queries": 20}
+LONG_CACHE = {"prompt_tokens_details": {"cache_write_tokens_details": {"ttl_12h_tokens": 9}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "reply", "usd"),
+    [
+        ("gpt-6-sol", {"service_tier": "default"}, 0.03),
+        ("gpt-6-sol", {"service_tier": "priority"}, 0.06),
+        ("gpt-6-sol", {"service_tier": "flex"}, 0.015),
+        ("gpt-6.2-sol", {"service_tier": "ultrafast"}, 0.09),
+        ("claude-opus-5-5", {"usage": {"speed": "fast"}}, 0.12),
+        ("claude-opus-5-5", {"usage": COMPACTED}, 0.85),
+        ("claude-haiku-5-5", {"usage": ADVISED}, 0.0615),
+        ("gpt-audio", {"usage": AUDIO}, 0.384),
+        ("gpt-6-sol", {"items": ["file_search_call"] * 4}, 0.04),
+        ("grok-4", {"usage": THOUGHT, "host": "api.x.ai"}, 0.345),
+        ("perplexity/sonar-deep-research", {"usage": RESEARCH, "host": "api.perplexity.ai"}, 0.378),
+        ("openai/gpt-6-sol", {"usage": {"cost": 0.05}}, 0.05),
+    ],
+)
+def test_each_billed_part_is_priced(model, reply, usd):
+    assert billed_cost(model, **reply) == pytest.approx(usd)
+
+
+@pytest.mark.parametrize("prices", [{}, {"gpt-6.2-sol": Price(input=1, output=1)}])
+@pytest.mark.parametrize(
+    ("reply", "part"),
+    [
+        ({"items": ["image_generation_call"]}, "image_generation_call"),
+        ({"items": ["code_interpreter_call"]}, "code_interpreter_call"),
+        ({"service_tier": "flex"}, "service_tier 'flex'"),
+        ({"usage": AUDIO}, "audio_tokens"),
+        ({"usage": LONG_CACHE}, "ttl_12h_tokens"),
+    ],
+)
+def test_a_billed_part_with_no_rate_makes_the_cost_unknown(reply, part, prices):
+    unknown = billed_cost("gpt-6.2-sol", prices=prices, **reply)
+    assert (unknown.code, part in unknown.reason) == ("unpriceable_part", True)

@@ -1,6 +1,12 @@
 """Reads a model span's tokens and cost. What is absent is None, never zero."""
 
+import contextlib
+from dataclasses import asdict
+
+import msgspec
+
 from kensa.traces.calls import CACHE_WRITE_1H_TOKENS, RECORDED, WEB_SEARCHES, Usage
+from kensa.traces.dialects.bills import BILL, Bill, BilledUsage
 from kensa.traces.dialects.values import Attributes, amount, as_dict
 
 _INPUT = (
@@ -40,7 +46,7 @@ def read_usage(attributes: Attributes, *, is_embedding: bool) -> Usage | None:
     if not sent and not received and not attributes.get(RECORDED):
         return None  # No request is empty: this is how some tools write "unknown".
     cached = (cache_read or 0) + (cache_write or 0)
-    return Usage(
+    usage = Usage(
         # More cached than sent means Anthropic's raw usage, whose input leaves the cache out.
         input_tokens=int(sent + cached if cached > sent else sent),
         output_tokens=int(received or 0),
@@ -49,6 +55,11 @@ def read_usage(attributes: Attributes, *, is_embedding: bool) -> Usage | None:
         cache_write_1h_tokens=int(amount(attributes, CACHE_WRITE_1H_TOKENS) or 0),
         web_searches=int(amount(attributes, WEB_SEARCHES) or 0),
     )
+    if bill := as_dict(attributes.get(BILL)):
+        with contextlib.suppress(msgspec.ValidationError):
+            host = str(attributes.get("server.address", ""))
+            return BilledUsage(**asdict(usage), bill=msgspec.convert(bill | {"host": host}, Bill))
+    return usage
 
 
 def estimated_cost_usd(attributes: Attributes) -> float | None:

@@ -16,8 +16,13 @@ from kensa.records.control import Collect
 from kensa.records.plan import CaseKey, PlannedCase, PlannedTrial, case_key
 from kensa.records.trial import TrialId
 
-# These would reseed or rerun trials, or take over the stack dump that explains a hang.
-_OVERRULED_PLUGINS = ("pytest_randomly", "pytest_rerunfailures", "_pytest.faulthandler")
+# These would reseed, rerun or fork trials, or take over the stack dump that explains a hang.
+_OVERRULED_PLUGINS = (
+    "pytest_randomly",
+    "pytest_rerunfailures",
+    "pytest_forked",
+    "_pytest.faulthandler",
+)
 _OVERRULED_OPTIONS = {
     "numprocesses": 0,
     "distload": False,
@@ -65,6 +70,7 @@ class SupervisedDriver(Driver):
             if getattr(plugin, "__name__", None) in _OVERRULED_PLUGINS:
                 config.pluginmanager.unregister(plugin)
         config.addinivalue_line("markers", "flaky: ignored, since a failed trial is evidence.")
+        config.addinivalue_line("markers", "forked: ignored, since Kensa isolates trials itself.")
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)

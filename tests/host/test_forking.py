@@ -233,3 +233,25 @@ def test_exit_handlers_run_once_where_they_were_registered(project):
     """)
     assert project.evaluate().code == 0
     assert notes(project) == ["trial", "trial", "import"]
+
+
+def test_an_eval_marked_forked_runs_as_any_other(project):
+    # All that matters of pytest-forked: it takes a marked test out of this process.
+    project.write(
+        "pytest_forked.py",
+        """
+        import pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_protocol(item):
+            return True if item.get_closest_marker("forked") else None
+        """,
+    )
+    project.evals("""
+        @pytest.mark.forked
+        @cases("good", "bad")
+        def test_it(case):
+            assert case.id == "good"
+    """)
+    run = project.evaluate("--", "-p", "pytest_forked", "--strict-markers")
+    assert [statuses(case) for case in run.cases.values()] == [["pass"], ["fail"]]

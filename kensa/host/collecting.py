@@ -25,7 +25,7 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import detail_of, placed
 from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
-from kensa.records.events import Hinted
+from kensa.records.events import Hinted, Warned
 from kensa.records.plan import CaseKey
 from kensa.records.run import Notice
 from kensa.records.trial import Trial
@@ -154,6 +154,14 @@ class HostDriver(SupervisedDriver):
             self.channel.send(
                 Hinted(code="coverage", message=clip(f"Coverage:\n{table}", _MAX_COVERAGE_CHARS))
             )
+        if coverage and coverage.cov_total is not None and coverage.options.cov_fail_under:
+            from coverage.results import display_covered, should_fail_under
+
+            total, least = coverage.cov_total, coverage.options.cov_fail_under
+            if should_fail_under(total, least, precision := coverage.options.cov_precision):
+                shown = display_covered(total, precision)
+                message = f"Coverage is {shown}%, and --cov-fail-under asks for {least:g}%."
+                self.channel.send(Warned(code="low_coverage", message=message))
 
     def _answer(self, news: Collected | Refused) -> None:
         if not self._answered:

@@ -119,6 +119,8 @@ def reasons(run: Run) -> list[str]:
             )
     if run.comparison and run.comparison.regressed:
         found.append(f"This is a regression from {line(run.comparison.baseline)}.")
+    if any(each.code == "low_coverage" for each in run.notices):
+        found.append("Coverage is below --cov-fail-under.")
     if run.exit_code == ExitCode.NOTHING_RAN:
         found.append("Every trial was skipped." if run.cases and run.complete else "No eval ran.")
     return found

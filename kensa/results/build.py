@@ -123,6 +123,8 @@ def _exit_code(header: RunHeader, cases: list[Case], comparison: Comparison | No
         return ExitCode.FAILED
     if header.shard and not cases:
         return ExitCode.PASSED
+    if any(each.code == "low_coverage" for each in header.notices):
+        return ExitCode.FAILED
     if all(trial.status == "skip" for case in cases for trial in case.trials):
         return ExitCode.NOTHING_RAN
     return ExitCode.PASSED

@@ -23,7 +23,7 @@ from kensa.records.plan import CaseKey, PlannedCase, case_key
 from kensa.records.run import Notice, RunHeader, Thresholds
 from kensa.records.settings import Settings
 from kensa.records.trial import Trial, TrialId
-from kensa.results.notices import with_notice, without_hints
+from kensa.results.notices import notices_of, with_notice, with_notices, without_hints
 
 
 def thresholds_of(settings: Settings) -> Thresholds:
@@ -68,6 +68,9 @@ class RunState:
                 self.running.clear()
                 thresholds = thresholds_of(event.request.settings)
                 self.header = replace(without_hints(self.header), stop=None, thresholds=thresholds)
+                # Coverage is measured anew.
+                kept = [each for each in notices_of(self.header) if each.code != "low_coverage"]
+                self.header = with_notices(self.header, kept)
             case TrialStarted():
                 self.started += 1
                 if event.confirming and event.id not in self.confirming_ids:

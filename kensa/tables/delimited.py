@@ -38,7 +38,7 @@ def _refuse_total(last: Row) -> None:
 
 
 def _is_first(cell: str, row: Row) -> bool:
-    return next(filter(None, row.fields.values())) == cell
+    return bool(next(filter(None, row.fields.values())) == cell)
 
 
 def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:

@@ -120,7 +120,11 @@ def test_coverage_totals_are_right(project, isolation):
         def test_it(case):
             assert getattr(shop, case.id)()
     """)
-    run = project.evaluate("--isolation", isolation, "--", "-p", "pytest_cov", "--cov=shop")
+    least = {"fork": 90, "spawn": 80}[isolation]
+    coverage = ["-p", "pytest_cov", "--cov=shop", f"--cov-fail-under={least}"]
+    run = project.evaluate("--isolation", isolation, "--junit-xml=r.xml", "--", *coverage)
+    assert run.code == run.json["exit_code"] == (least > 83)
+    assert ("below --cov-fail-under" in (project.path / "r.xml").read_text()) == (least > 83)
     assert re.search(r"shop.py +6 +1 +83%", run.err), run.err
 
 

@@ -1,24 +1,37 @@
 """Hears, through Python's audit events, of I/O that could hide a tool or a model call."""
 
 import re
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any
 
 from kensa.capture.sink import Sink, active_sink
 from kensa.core.errors import ReplayError
+from kensa.wire.exchange import WireRequest
 from kensa.wire.registry import provider_at, runs_a_model
 
-accounted_for: ContextVar[bool] = ContextVar("kensa_accounted_for", default=False)
-"""True while HTTP capture sends a request, of which it knows more than an audit event says."""
+in_flight: ContextVar[WireRequest | None] = ContextVar("kensa_in_flight", default=None)
+"""The request that an adapter is sending, of which it knows more than an audit event says."""
 
+# These ask the system about itself, as the SDKs do for their headers.
+_INQUIRING_MODULES = ("platform", "distro.distro", "ctypes.util", "uuid")
 _REQUEST_LINE = re.compile(rb"([A-Z]{3,7}) ([^ ?]+)\S* HTTP/1")
 
 
 def hear(event: str, args: tuple[Any, ...]) -> None:
     # Python calls this for every `open` and `id`, so the first test must be the only usual one.
-    if event in _HANDLERS and (sink := active_sink()) and not accounted_for.get():
+    if event in _HANDLERS and (sink := active_sink()) and in_flight.get() is None:
         _HANDLERS[event](sink, args)
+
+
+def note_process(sink: Sink) -> None:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") not in _INQUIRING_MODULES:
+        frame = frame.f_back
+    if frame is None:
+        sink.did_io("started a process", process=True)
 
 
 def reach_model(sink: Sink, where: str) -> None:
@@ -54,10 +67,6 @@ def _sent(sink: Sink, args: tuple[Any, ...]) -> None:
             reach_model(sink, f"{host}{path}")
 
 
-def _started(sink: Sink, args: tuple[Any, ...]) -> None:
-    sink.did_io("started a process", process=True)
-
-
 _HANDLERS: dict[str, Callable[[Sink, tuple[Any, ...]], None]] = {
     "socket.getaddrinfo": _resolved,
     "socket.gethostbyname": _resolved,
@@ -66,6 +75,6 @@ _HANDLERS: dict[str, Callable[[Sink, tuple[Any, ...]], None]] = {
     "http.client.send": _sent,
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn"),
-        _started,
+        lambda sink, args: note_process(sink),
     ),
 }

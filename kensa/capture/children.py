@@ -4,12 +4,12 @@ import atexit
 import contextlib
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import msgspec
 
 from kensa.capture.sink import LiveSpan, Owner, Sink, Sinks
+from kensa.core import clock
 from kensa.core.files import encode
 from kensa.records.base import Record
 from kensa.records.span import Exchange, Span
@@ -38,6 +38,7 @@ def offer_spool() -> Path:
         atexit.register(_remove, pid)
     Sinks.parent_process = None
     os.environ[SPOOL_VARIABLE] = str(_offered[pid])
+    os.environ[clock.EPOCH_VARIABLE] = str(clock.EPOCH_NS)
     return _offered[pid]
 
 
@@ -81,7 +82,7 @@ class _Reporter(Sink):
         super().__init__()
         self.replaying = _REPLAY_VARIABLE in os.environ
         self._path = path
-        self._born_ns = time.time_ns()
+        self._born_ns = clock.now_ns()
 
     def began(self, span: LiveSpan) -> None:
         self._write(span=span.snapshot())
@@ -101,7 +102,7 @@ class _Reporter(Sink):
 
     def _write(self, **fact: object) -> None:
         span = fact.get("span")
-        at_ns = span.start_ns if isinstance(span, Span) else time.time_ns()
+        at_ns = span.start_ns if isinstance(span, Span) else clock.now_ns()
         line = encode({"at_ns": at_ns, "born_ns": self._born_ns, **fact}) + b"\n"
         # One appending write keeps the lines of parallel children whole.
         with contextlib.suppress(OSError), open(self._path, "ab", 0, opener=_private) as file:

@@ -2,15 +2,17 @@
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
 from kensa.capture import children
 from kensa.capture.decorating import decorate
 from kensa.capture.mirror import Mirror, application_provider
-from kensa.capture.sink import LiveSpan, active_sink, current_otel_span, describe, enclosure
+from kensa.capture.sink import LiveSpan, Sink, Sinks, active_sink, current_otel_span, enclosure
 from kensa.core.jsonable import jsonable
 from kensa.traces.calls import COST_USD, RECORDED
+from kensa.wire.failures import describe
 
 F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound="SpanHandle")
@@ -21,8 +23,21 @@ _RESULT = "gen_ai.tool.call.result"
 # Frameworks pass these to a tool beside its arguments, and each holds the whole conversation.
 _CONTEXTS = ("RunContext", "RunContextWrapper", "ToolContext", "ToolRuntime")
 
-decorated_tools: set[str] = set()
-"""Each run of these tools leaves a span, so one that left none did not run."""
+_declared_tools: set[str] = set()
+"""Those decorated at import, or outside any trial. The others are their own trial's alone."""
+
+
+def decorated_tools(sink: Sink) -> set[str]:
+    """Each run of these tools leaves a span, so one that left none did not run."""
+    return _declared_tools | sink.decorated_tools
+
+
+def _declare(name: str) -> None:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals is globals():
+        frame = frame.f_back
+    in_function = frame.f_code.co_flags & inspect.CO_NEWLOCALS
+    (Sinks.trial.decorated_tools if Sinks.trial and in_function else _declared_tools).add(name)
 
 
 class SpanHandle:
@@ -127,7 +142,7 @@ class Recording(Generic[H]):
         self._put_to_use()
         is_tool = self._kind is ToolHandle
         if is_tool:
-            decorated_tools.add(self._attributes["gen_ai.tool.name"])
+            _declare(self._attributes["gen_ai.tool.name"])
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> H | None:
             sink = active_sink()

@@ -11,8 +11,12 @@ from typing import Any
 
 from kensa.capture import audit, children, missing_keys, threads
 from kensa.capture.transports import httpx
+from kensa.wire.failures import describe
 
 Patch = Callable[[Any], None]
+
+failed_patches: dict[str, str] = {}
+"""What went wrong with each library that capture could not hook."""
 
 
 def install() -> None:
@@ -30,8 +34,8 @@ def patch_libraries() -> None:
             "concurrent.futures.process": threads.patch_process_pools,
             "multiprocessing.process": threads.patch_multiprocessing,
             "subprocess": threads.patch_subprocess,
-            "httpx": httpx.patch_clients,
-            "httpx2": httpx.patch_clients,
+            "httpx": httpx.patch,
+            "httpx2": httpx.patch,
             "openai": missing_keys.patch_openai,
             "anthropic": missing_keys.patch_anthropic,
             "opentelemetry.trace": _patch_otel_api,
@@ -60,7 +64,15 @@ def when_imported(patches: dict[str, Patch]) -> None:
     sys.meta_path.insert(0, _Finder(patches))
     for name, patch in patches.items():
         if module := sys.modules.get(name):
-            patch(module)
+            _apply(patch, module)
+
+
+def _apply(patch: Patch, module: ModuleType) -> None:
+    """A release of a library that Kensa does not fit leaves a hole, and still imports."""
+    try:
+        patch(module)
+    except Exception as error:
+        failed_patches[module.__name__] = describe(error)
 
 
 class _Finder:
@@ -91,4 +103,4 @@ class _PatchingLoader:
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        self._patch(module)
+        _apply(self._patch, module)

@@ -1,15 +1,11 @@
 """With no key an SDK fails before any request. An agent may swallow that, so it leaves a span."""
 
 import functools
-import re
 from typing import Any
 
-from kensa.capture.sink import LiveSpan, active_sink, describe
+from kensa.capture.sink import LiveSpan, active_sink
 from kensa.traces.calls import CAPTURED, REJECTED
-
-MISSING_KEY = re.compile(
-    "Missing credentials|api_key client option must be set|Could not resolve authentication method"
-)
+from kensa.wire.failures import describe, failure_of
 
 
 def patch_openai(openai: Any) -> None:
@@ -31,8 +27,8 @@ def _watch(client: type | None, method: str) -> None:
         try:
             return original(*args, **kwargs)
         except Exception as error:
-            sink = active_sink()
-            if sink and MISSING_KEY.search(str(error)) and sink.owner() == "agent":
+            sink, failure = active_sink(), failure_of(error)
+            if sink and failure and failure.code == "no_key" and sink.owner() == "agent":
                 attributes = {CAPTURED: True, REJECTED: True, "gen_ai.operation.name": "chat"}
                 LiveSpan(sink, "agent", "chat", attributes).end(describe(error))
             raise

@@ -1,165 +1,153 @@
 """One HTTP attempt at a model call, from request to span and recorded exchange."""
 
 import contextlib
-import email.utils
-import math
-import re
-import time
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
-from kensa.capture.sink import LiveSpan, Sink, describe
+from kensa.capture.history import Reading
+from kensa.capture.sink import LiveSpan, Sink
+from kensa.core import clock
 from kensa.core.files import encode
 from kensa.core.secrets import may_hold_secret, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
-from kensa.traces.calls import CAPTURED, OFFERED_TOOLS, REJECTED, UNKNOWN_CALLS
-from kensa.wire.chat import CHAT, EMBEDDINGS
-from kensa.wire.messages import MESSAGES
-from kensa.wire.registry import provider_at
-from kensa.wire.responses import RESPONSES
-from kensa.wire.shapes import Api, Json, Reply, message, objects, offered_tools
+from kensa.traces.calls import CAPTURED, OFFERED_TOOLS, REJECTED, UNKNOWN_CALLS, UNSEEN_CALLS
+from kensa.wire.exchange import WireReply, WireRequest, inflate, lower_case
+from kensa.wire.failures import describe, error_text, retry_after_s
+from kensa.wire.registry import ModelRoute, credentials_in
+from kensa.wire.shapes import UNREADABLE, Json, Reply, message
 
 ABANDONED = "kensa.abandoned"
 """True if the agent stopped reading a reply before the model had finished."""
+CUT_OFF = "kensa.cut_off"
+"""True if the connection could not be made, or broke."""
 STATUS = "http.response.status_code"
 RETRY_AFTER_S = "kensa.retry_after_s"
 
-# The end of the path, and the fields that tell the API from a shop's own /messages.
-_APIS = (
-    ("/chat/completions", {"messages"}, CHAT),
-    ("/responses", {"model"}, RESPONSES),
-    ("/responses", {"prompt"}, RESPONSES),
-    ("/messages", {"model", "messages"}, MESSAGES),
-    ("/embeddings", {"model", "input"}, EMBEDDINGS),
-)
-_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _MAX_ERROR_CHARS = 600
-# A long-lived application forgets the oldest calls that it never answered.
-_MAX_UNANSWERED = 10_000
-_EVENT_BREAK = re.compile(r"\r?\n\r?\n")
-_DATA_LINE = re.compile(r"^data: ?(.*)$", re.M)
 
 
-def recognise(request: Any) -> tuple[Api, Json] | None:
-    path = request.url.path.rstrip("/")
-    for ending, fields, api in _APIS:
-        if request.method == "POST" and path.endswith(ending):
-            with contextlib.suppress(Exception):  # A streamed upload, or no JSON.
-                body = msgspec.json.decode(request.content, type=dict[str, Any])
-                if fields <= body.keys():
-                    return api, body
-    return None
+class ModelRequest:
+    """An adapter calls `begin`, `feed` and `end`, or else `unanswered`. None of them raises."""
 
-
-def retry_after_s(headers: Mapping[str, str]) -> float | None:
-    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        with contextlib.suppress(KeyError, ValueError):
-            if math.isfinite(wait_s := float(headers[name]) * unit_s):
-                return max(0.0, wait_s)
-    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
-    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
-
-
-class Attempt:
-    def __init__(self, sink: Sink, request: Any, api: Api, body: Json) -> None:
+    def __init__(self, sink: Sink, request: WireRequest, route: ModelRoute) -> None:
         owner = sink.owner()
         # The test's own calls are nobody's spans, but a replay must still answer them.
         self.actor: Actor = (
             "judge" if owner == "judge" else "user" if owner in ("user", "test") else "agent"
         )
-        self.path: str = request.url.path
+        self.path = request.path
         self.is_over = False
         self._sink = sink
-        self._api = api
-        self._answered: list[str] = []
-        _remember_credentials(request.headers, body)
-        self.request = _storable(request.content.decode())
+        self._route = route
+        self._reply: WireReply | None = None
+        self._heard_ns = 0
+        for credential in credentials_in(request, route.body):
+            remember(credential)
+        self.request = _storable(request.body.decode("utf-8", "replace"))
+        api = route.api
+        attributes: Json = {
+            CAPTURED: True,
+            "gen_ai.operation.name": api.operation,
+            "gen_ai.provider.name": route.provider,
+            "gen_ai.request.model": route.model,
+            "server.address": request.host,
+        }
+        self._reading = Reading([], [], Counter())
+        with contextlib.suppress(Exception):  # A malformed request is the provider's to refuse.
+            attributes[OFFERED_TOOLS] = api.offered_tools(route.body)
+            self._reading = sink.history.read(list(api.read_messages(route.body)))
+            attributes["gen_ai.input.messages"] = self._reading.new_messages
+        if self._reading.unseen_calls:
+            attributes[UNSEEN_CALLS] = self._reading.unseen_calls
         self._span: LiveSpan | None = None
         if owner != "test":
-            model = str(body.get("model", ""))
-            attributes = {
-                CAPTURED: True,
-                "gen_ai.operation.name": api.operation,
-                "gen_ai.provider.name": provider_at(request.url.host) or api.provider,
-                "gen_ai.request.model": model,
-                "server.address": request.url.host,
-            }
-            with contextlib.suppress(Exception):  # A malformed request is the provider's to refuse.
-                attributes["gen_ai.input.messages"] = self._new_messages(body)
-                attributes[OFFERED_TOOLS] = offered_tools(body)
-            name = f"{api.operation} {model}"
-            self._span = LiveSpan(sink, owner, name, attributes, label=f"model call {model}")
+            name, label = f"{api.operation} {route.model}", f"model call {route.model}"
+            self._span = LiveSpan(sink, owner, name, attributes, label=label)
 
-    def unanswered(self, error: BaseException) -> None:
-        self._end({REJECTED: True}, describe(error), status=None, response=describe(error))
+    def unanswered(self, error: BaseException, *, cut_off: bool) -> None:
+        if not self.is_over:
+            self._heard_ns = clock.now_ns()
+            attributes = {REJECTED: True, CUT_OFF: cut_off}
+            self._finish(attributes, describe(error), status=None, response=describe(error))
 
-    def answered(
-        self, response: Any, content: bytes, *, read_all: bool, error: BaseException | None = None
+    def begin(
+        self,
+        status: int,
+        headers: Iterable[tuple[Any, Any]],
+        decompress: Callable[[bytes], bytes] | None = inflate,
     ) -> None:
-        """`content` is as much of the decoded body as the agent read."""
-        text = content.decode("utf-8", "replace")
-        content_type = response.headers.get("content-type", "")
-        is_stream = "event-stream" in content_type or text.startswith(("data:", "event:"))
-        attributes: Json = {STATUS: response.status_code}
-        if response.is_success:
-            reply = self._read(text, is_stream=is_stream, read_all=read_all)
-            failure = describe(error) if error else reply.error and _error_text(reply.error)
-            if failure and not reply.parts and not reply.usage:
+        """`decompress` is None where the library has done that already."""
+        route = self._route
+        self._reply = WireReply(route.api, route.body, status, lower_case(headers), decompress)
+        self._heard_ns = clock.now_ns()
+        if not self._reply.is_success:
+            self._sink.refused[self] = self._end_unread
+
+    def feed(self, chunk: bytes) -> None:
+        if chunk and self._reply and not self.is_over and self._reply.feed(chunk):
+            self.end(read_all=True)
+
+    def end(self, *, read_all: bool, error: BaseException | None = None) -> None:
+        """`error` is what broke the connection partway through the body."""
+        self._heard_ns = clock.now_ns()
+        self._conclude(read_all=read_all, error=error)
+
+    def _end_unread(self) -> None:
+        self._conclude(read_all=False, error=None)
+
+    def _conclude(self, *, read_all: bool, error: BaseException | None) -> None:
+        if self.is_over or (wire := self._reply) is None:
+            return
+        text = wire.body().decode("utf-8", "replace")
+        content_type = wire.headers.get("content-type", "")
+        attributes: Json = {STATUS: wire.status} | ({CUT_OFF: True} if error else {})
+        if wire.is_success:
+            reply = wire.read(read_all=read_all)
+            failure = describe(error) if error else reply.error and _quoted(reply.error)
+            if failure and not (reply.parts or reply.usage or reply.unknown_calls):
                 attributes[REJECTED] = True
             else:
                 attributes |= self._facts(reply)
                 if not (reply.is_whole or read_all or failure):
                     attributes[ABANDONED] = True
+                if UNREADABLE in reply.unknown_calls and text.lstrip().startswith("<"):
+                    failure = _quoted(f"The reply is no JSON: {text}")  # Such as a proxy's page.
         else:
-            failure = f"HTTP {response.status_code}: {_error_text(text)}"
+            failure = f"HTTP {wire.status}: {_quoted(text)}"
             attributes[REJECTED] = True
-            if (wait_s := retry_after_s(response.headers)) is not None:
+            if (wait_s := retry_after_s(wire.headers)) is not None:
                 attributes[RETRY_AFTER_S] = wait_s
-        self._end(
+        is_stream = "event-stream" in content_type or text.startswith(("data:", "event:"))
+        if is_stream and read_all and text.endswith("\n") and not text.endswith(("\n\n", "\n\r\n")):
+            text += "\n"  # The agent read by lines, and the last event lacks its blank one.
+        self._finish(
             attributes,
             failure or None,
-            status=response.status_code,
+            status=wire.status,
             content_type=content_type,
             response=text if is_stream else _storable(text),
             broken_by=describe(error) if error else None,
         )
 
-    def _end(self, attributes: Json, error: str | None, **outcome: Any) -> None:
-        self.is_over = True
+    def _finish(self, attributes: Json, error: str | None, **outcome: Any) -> None:
+        self.is_over, self._reply = True, None
+        self._sink.refused.pop(self, None)
         if self._span:
             self._span.attributes |= attributes
-            self._span.end(error)
+            self._span.end(error, at_ns=self._heard_ns)
         self._sink.exchanged(
             Exchange(
                 actor=self.actor, method="POST", path=self.path, request=self.request, **outcome
             )
         )
 
-    def _read(self, text: str, *, is_stream: bool, read_all: bool) -> Reply:
-        try:
-            if is_stream:
-                return self._api.read_stream(_events(text))
-            return self._api.read_reply(msgspec.json.decode(text))
-        except msgspec.DecodeError:
-            if not read_all:
-                return Reply(is_whole=False)
-            if not text.lstrip().startswith("{"):
-                return Reply(error=f"The reply is no JSON: {text}")
-        except Exception:  # Any server may answer, in any shape.
-            pass
-        return Reply(unknown_calls=["unreadable reply"])
-
     def _facts(self, reply: Reply) -> Json:
-        unanswered = self._sink.unanswered
-        for call_id in self._answered:
-            unanswered.pop(call_id, None)
-        unanswered |= {str(p["id"]): None for p in reply.parts if p["type"] == "tool_call"}
-        if len(unanswered) > _MAX_UNANSWERED:
-            self._sink.unanswered = dict.fromkeys(list(unanswered)[-_MAX_UNANSWERED // 2 :])
-        is_chat = self._api.operation == "chat"
+        self._sink.history.note_reply(reply.parts, self._reading)
+        is_chat = self._route.api.operation == "chat"
         facts = {
             "gen_ai.response.id": reply.id,
             "gen_ai.response.model": reply.model,
@@ -169,48 +157,9 @@ class Attempt:
         }
         return {key: value for key, value in facts.items() if value} | reply.usage
 
-    def _new_messages(self, body: Json) -> list[Json]:
-        """What follows the model's last words, and any older result that is still awaited.
 
-        Each request repeats the whole conversation, which would make the spans quadratic.
-        """
-        messages = list(self._api.read_messages(body))
-        spoken = [index for index, each in enumerate(messages) if each["role"] == "assistant"]
-        new = []
-        for index, each in enumerate(messages):
-            ids = [str(part["id"]) for part in each["parts"] if "response" in part]
-            if not spoken or index > spoken[-1] or any(i in self._sink.unanswered for i in ids):
-                new.append(each)
-                self._answered += ids
-        return new
-
-
-def _events(text: str) -> Iterator[Json]:
-    for block in _EVENT_BREAK.split(text):
-        data = "\n".join(_DATA_LINE.findall(block))
-        if data.startswith("{"):
-            try:
-                yield msgspec.json.decode(data)
-            except msgspec.DecodeError:
-                if not text.endswith(block):  # Only the last may be cut short.
-                    raise
-
-
-def _error_text(error: Any) -> str:
-    if isinstance(error, str):
-        with contextlib.suppress(Exception):
-            error = msgspec.json.decode(error)["error"]
-    if isinstance(error, dict):
-        code = error.get("code") or error.get("type")
-        error = f"{error.get('message', '')} ({code})" if code else error.get("message", error)
-    return clip(str(error).strip(), _MAX_ERROR_CHARS)
-
-
-def _remember_credentials(headers: Mapping[str, str], body: Json) -> None:
-    for name in _CREDENTIAL_HEADERS:
-        remember(headers.get(name, "").rpartition(" ")[2])
-    for server in objects(body.get("mcp_servers")):
-        remember(str(server.get("authorization_token") or ""))
+def _quoted(error: Any) -> str:
+    return clip(error_text(error), _MAX_ERROR_CHARS)
 
 
 def _storable(json_text: str) -> str:

@@ -2,12 +2,14 @@
 
 import os
 import sys
-import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from kensa.capture.history import History
 from kensa.capture.roles import Role, current_role
+from kensa.core import clock
 from kensa.records.span import Actor, Exchange, Span
 
 Owner = Literal[Actor, "test", "late", "stray"]
@@ -20,8 +22,10 @@ class Sink:
     replaying = False
 
     def __init__(self) -> None:
-        self.unanswered: dict[str, None] = {}
-        """The ids of requested tool calls whose results no request has carried yet."""
+        self.history = History()
+        self.decorated_tools: set[str] = set()
+        self.refused: dict[object, Callable[[], None]] = {}
+        """Ends each request that was refused with a body that is yet to be read, or never is."""
 
     def owner(self) -> Owner:
         """Whose is the work that begins here and now."""
@@ -39,8 +43,8 @@ class Sink:
     def exchanged(self, exchange: Exchange) -> None:
         pass
 
-    def did_io(self, what: str, *, process: bool = False) -> None:
-        """`what` completes "the agent ...", as in "connected to db:5432"."""
+    def did_io(self, what: str, *, process: bool = False, explained: bool = False) -> None:
+        """`what` completes "the agent ...". I/O is explained if it went to a model's provider."""
 
     def reached_model(self, where: str) -> None:
         """A request went to a model by a route that capture cannot read."""
@@ -93,7 +97,7 @@ class LiveSpan:
         self.span_id = os.urandom(8).hex()
         self.trace_id: str = parent.trace_id if parent else os.urandom(16).hex()
         self.parent_id = parent.span_id if parent else None
-        self.start_ns = time.time_ns()
+        self.start_ns = clock.now_ns()
         self.is_open = True
         sink.began(self)
 
@@ -112,10 +116,10 @@ class LiveSpan:
             dropped_attributes=dropped,
         )
 
-    def end(self, error: str | None = None, *, dropped: int = 0) -> None:
+    def end(self, error: str | None = None, *, dropped: int = 0, at_ns: int = 0) -> None:
         if self.is_open:
             self.is_open = False
-            self.sink.ended(self.owner, self.snapshot(time.time_ns(), error, dropped))
+            self.sink.ended(self.owner, self.snapshot(at_ns or clock.now_ns(), error, dropped))
 
 
 Enclosure = tuple[LiveSpan, object]
@@ -140,10 +144,3 @@ def enclosing_span(otel_context: Any = None) -> LiveSpan | None:
         return own
     observed: LiveSpan | None = getattr(otel, "_kensa_span", None)
     return observed or by_otel_id.get(getattr(otel.get_span_context(), "span_id", 0)) or own
-
-
-def describe(error: BaseException) -> str:
-    try:
-        return f"{type(error).__name__}: {error}".removesuffix(": ")
-    except Exception:  # Its own __str__ failed.
-        return type(error).__name__

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from kensa.capture.audit import in_flight, note_process
 from kensa.capture.roles import Role, acting_as, assign, current_role
 from kensa.capture.sink import (
     Enclosure,
@@ -13,6 +14,7 @@ from kensa.capture.sink import (
     enclosing_span,
     enclosure,
 )
+from kensa.wire.exchange import WireRequest
 
 
 def patch_threads(module: Any) -> None:
@@ -39,10 +41,11 @@ def patch_thread_pools(module: Any) -> None:
         if (sink := active_sink()) is None:
             return original(pool, function, *args, **kwargs)
         role = sink.role_to_hand_on()
-        parent = enclosing_span()
+        span = enclosing_span()
+        parent = span and (span, current_otel_span())
         job = functools.partial(function, *args, **kwargs)
         with acting_as("pool"):  # A worker that starts now will serve others later.
-            future = original(pool, _work, role, parent and (parent, current_otel_span()), job)
+            future = original(pool, _work, role, parent, in_flight.get(), job)
         if role == "agent":
             sink.started(future)
         return future
@@ -62,13 +65,17 @@ def patch_subprocess(module: Any) -> None:
     _report_process(module.Popen, "__init__")
 
 
-def _work(role: Role, parent: Enclosure | None, job: Callable[[], Any]) -> Any:
-    token = enclosure.set(parent)
+def _work(
+    role: Role, parent: Enclosure | None, request: WireRequest | None, job: Callable[[], Any]
+) -> Any:
+    # asyncio looks up the host of a request in a pool, with no context of its own.
+    enclosed, sending = enclosure.set(parent), in_flight.set(request)
     try:
         with acting_as(role):
             return job()
     finally:
-        enclosure.reset(token)
+        enclosure.reset(enclosed)
+        in_flight.reset(sending)
 
 
 def _report_process(kind: type, method: str, *, work_is_result: bool = False) -> None:
@@ -84,7 +91,7 @@ def _report_process(kind: type, method: str, *, work_is_result: bool = False) ->
                 result = original(self, *args, **kwargs)
         else:
             result = original(self, *args, **kwargs)
-        sink.did_io("started a process", process=True)
+        note_process(sink)
         sink.started(result if work_is_result else self)
         return result
 

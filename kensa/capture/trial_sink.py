@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,6 +9,7 @@ from kensa.capture import children
 from kensa.capture.replay import Replay
 from kensa.capture.roles import Role, current_role, set_role
 from kensa.capture.sink import LiveSpan, Owner, Sink, Sinks
+from kensa.core import clock
 from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault
@@ -38,6 +38,7 @@ class TrialSink(Sink):
         self.replaying = replay is not None
         self.runs: list[AgentCall] = []
         self.first_io: str | None = None
+        self.unexplained_io: str | None = None
         self.model_contacts: list[tuple[int, str]] = []
         self.leftovers: list[object] = []
         self.unentered: dict[object, str] = {}
@@ -57,7 +58,7 @@ class TrialSink(Sink):
         Sinks.trial = self
 
     def close(self) -> None:
-        self.hear_children()
+        self.catch_up()
         self._spool.close()
         self._listener = None
         if Sinks.trial is self:
@@ -131,14 +132,15 @@ class TrialSink(Sink):
             if exchange.status == 429 and not self.replaying:
                 listener.throttled()
 
-    def did_io(self, what: str, *, process: bool = False) -> None:
+    def did_io(self, what: str, *, process: bool = False, explained: bool = False) -> None:
         if self.owner() in ("agent", "late"):
             self.first_io = self.first_io or what
+            self.unexplained_io = self.unexplained_io or (None if explained else what)
             self._started_process |= process
 
     def reached_model(self, where: str) -> None:
         if self.owner() in ("agent", "late"):
-            self.model_contacts.append((time.time_ns(), where))
+            self.model_contacts.append((clock.now_ns(), where))
 
     def started(self, work: object) -> None:
         self.leftovers.append(work)
@@ -153,16 +155,19 @@ class TrialSink(Sink):
         assert self._replay
         found = self._replay.take(actor, path, request)
         if isinstance(found, str):
-            self._blame(Fault(kind="replay", message=found))
+            self._blame(Fault(kind="replay", code="not_recorded", message=found))
         return found
 
     def refuse(self, what: str) -> str:
         message = super().refuse(what)
-        self._blame(Fault(kind="replay", message=message))
+        self._blame(Fault(kind="replay", code="not_replayable", message=message))
         return message
 
-    def hear_children(self) -> None:
+    def catch_up(self) -> None:
+        """Take in what happened out of this process's sight, or was left open for good."""
         self.unfinished_runs()
+        for end in list(self.refused.values()):
+            end()
         for note in self._spool.read():
             owner = self._owner_of(note)
             if note.refused:

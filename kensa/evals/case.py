@@ -61,9 +61,7 @@ class KensaCase:
         With an async harness this is awaitable in an async test, and runs to its end in a sync one.
         """
         __tracebackhide__ = True
-        from kensa.trial.harness import run_harness
-
-        return run_harness(kensa_run, self, said=self.last_user_text or self.input)
+        return _run(kensa_run, self, written=self)
 
     def converse(
         self, kensa_run: Callable[["KensaCase"], Any], user: Any, max_turns: int | None = None
@@ -74,7 +72,7 @@ class KensaCase:
 
         def run_agent(messages: list[KensaMessage]) -> Any:
             __tracebackhide__ = True
-            return with_messages(self, messages).run(kensa_run)
+            return _run(kensa_run, with_messages(self, messages), written=self)
 
         return converse(_opening(self), run_agent, user, max_turns=max_turns)
 
@@ -114,6 +112,15 @@ def fresh_copy(case: KensaCase) -> KensaCase:
 def with_messages(case: KensaCase, messages: list[KensaMessage]) -> KensaCase:
     kept = {name: value for name, value in case.row.items() if name != "input"}
     return KensaCase(kept | {"messages": list(messages)})
+
+
+def _run(harness: Callable[[KensaCase], Any], case: KensaCase, *, written: KensaCase) -> Any:
+    """In a conversation, `case` has grown from the one that was `written`."""
+    __tracebackhide__ = True
+    from kensa.trial.harness import run_harness
+
+    said = case.last_user_text or case.input
+    return run_harness(harness, case, said=said, given=written.row.values())
 
 
 def _opening(case: KensaCase) -> list[KensaMessage]:

@@ -102,8 +102,9 @@ def judge(
             trial.blame(Fault(kind="judge", message=result.error, remedy=remedy))
         elif not result.passed and is_discarded(sys._getframe(1)):
             trial.warn(
+                "unused_judgement",
                 f"The judge failed {clip(criteria, 120)!r}, and nothing uses that answer. "
-                "Write judge(...).require()."
+                "Write judge(...).require().",
             )
     return result
 
@@ -158,8 +159,9 @@ def _record(trial: OpenTrial, criteria: str, result: JudgeResult) -> None:
     )
     if invented := result.metadata.get("dropped_evidence"):
         trial.warn(
+            "invented_quote",
             f"The judge gave {count(len(invented), 'quote')} not found in what it was shown, such "
-            f"as {clip(invented[0], 120)!r}. Kensa dropped that evidence; check the verdict."
+            f"as {clip(invented[0], 120)!r}. Kensa dropped that evidence; check the verdict.",
         )
 
 

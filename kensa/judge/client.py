@@ -4,27 +4,26 @@ import functools
 import importlib
 import os
 import re
-import time
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import msgspec
-
 from kensa.capture.roles import acting_as
+from kensa.core import clock
 from kensa.core.errors import JudgeError
 from kensa.core.secrets import remember, scrub
-from kensa.core.text import count
+from kensa.core.text import clip, count
 from kensa.judge.apis import Prompt, Provider, read_completion, request_for, simplified
-from kensa.judge.failures import Failure, failure_of, quoted
 from kensa.judge.prompt import read_structure
 from kensa.records.settings import Settings
 from kensa.traces.calls import Usage
+from kensa.wire.failures import Failure, chain_of, classify, describe, failure_of
 
 ATTEMPTS = 3
 FIRST_PAUSE_S = 0.5
 # About 125,000 tokens: within the default models' context, and far above one agent's answer.
 MAX_PROMPT_CHARS = 500_000
 
+_MAX_QUOTED_CHARS = 400
 _DEFAULT_MODELS = {"openai": "gpt-6-luna", "anthropic": "claude-haiku-5-5"}
 _DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 _KEY_VARIABLES: dict[Provider, dict[str, str]] = {
@@ -101,10 +100,10 @@ def ask(
     if isinstance(outcome, bytes):
         answer = _with_reply(answer, chosen, prompt, outcome)
     else:
-        tried = f" after {count(attempts, 'attempt')}" if outcome.passing else ""
+        tried = f" after {count(attempts, 'attempt')}" if _is_worth_retrying(outcome) else ""
         cure = _cure(outcome, chosen, settings)
-        remedy: Literal["fix"] | None = "fix" if outcome.status in (401, 403) else None
-        answer = replace(answer, error=f"{outcome.cause}{tried}. {cure}", remedy=remedy)
+        remedy: Literal["fix"] | None = "fix" if outcome.needs_fixing else None
+        answer = replace(answer, error=f"{outcome.text}{tried}. {cure}", remedy=remedy)
     if answer.error is None:
         return answer
     return replace(answer, error=scrub(f"{chosen.model} at {chosen.base_url} {answer.error}"))
@@ -148,8 +147,8 @@ def _attempt(chosen: ChosenModel, prompt: Prompt, timeout_s: float) -> tuple[byt
     try:
         endpoint = _endpoint(chosen)  # Importing the SDK is not the model's time.
     except Exception as error:
-        return failure_of(error), 0
-    deadline = time.monotonic() + timeout_s
+        return _failure(error), 0
+    deadline = clock.monotonic() + timeout_s
     left_s, attempts = timeout_s, 0
     while True:
         attempts += 1
@@ -157,23 +156,50 @@ def _attempt(chosen: ChosenModel, prompt: Prompt, timeout_s: float) -> tuple[byt
             # A request that hangs must leave time for the next.
             return send(endpoint, request, left_s / min(2, ATTEMPTS + 1 - attempts)), attempts
         except Exception as error:
-            failure = failure_of(error)
-        simpler = simplified(request, failure.cause) if failure.status in (400, 422) else request
-        left_s = deadline - time.monotonic()
+            failure = _failure(error)
+        simpler = simplified(request, failure.text) if failure.status in (400, 422) else request
+        left_s = deadline - clock.monotonic()
         pause_s = 0.0
-        if failure.passing and not failure.timed_out:
+        if _is_worth_retrying(failure) and failure.code != "timed_out":
             pause_s = failure.retry_after_s or min(FIRST_PAUSE_S * attempts, left_s / 4)
-        hopeless = not failure.passing and simpler == request
+        hopeless = not _is_worth_retrying(failure) and simpler == request
         if hopeless or attempts == ATTEMPTS or pause_s >= left_s:
             return failure, attempts
-        time.sleep(pause_s)
+        clock.sleep(pause_s)
         request, left_s = simpler, left_s - pause_s
 
 
+def _failure(error: Exception) -> Failure:
+    """Its text reads on from the model's name."""
+    # The SDKs leave errors in a body unwrapped, and use httpx or httpx2.
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    cut_off = bool(kinds & {"TransportError", "TimeoutError"})
+    failure = failure_of(error) or classify(describe(error), None, cut_off=cut_off)
+    if failure.status:
+        said: Any = getattr(error, "body", None)
+        for name in ("error", "message"):
+            said = said.get(name, said) if isinstance(said, dict) else said
+        text = f"answered HTTP {failure.status} ({quoted(said or error)})"
+    elif failure.code == "timed_out":
+        text = "timed out"
+    elif failure.code == "unreachable":
+        text = f"could not be reached ({quoted(list(chain_of(error))[-1])})"
+    else:
+        text = f"could not be asked ({quoted(error)})"
+    return replace(failure, text=text)
+
+
+def _is_worth_retrying(failure: Failure) -> bool:
+    is_passing = failure.may_pass or failure.code in ("timed_out", "unreachable")
+    return is_passing and not failure.is_final
+
+
+def quoted(said: object) -> str:
+    return clip(" ".join(str(said).split()), _MAX_QUOTED_CHARS).rstrip(".")
+
+
 def _with_reply(answer: Answer, chosen: ChosenModel, prompt: Prompt, body: bytes) -> Answer:
-    try:
-        completion = read_completion(chosen.provider, body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    if (completion := read_completion(chosen.provider, body)) is None:
         return replace(
             answer,
             error=f"did not answer in the {chosen.provider} API's format: "
@@ -192,17 +218,19 @@ def _with_reply(answer: Answer, chosen: ChosenModel, prompt: Prompt, body: bytes
 
 def _cure(failure: Failure, chosen: ChosenModel, settings: Settings) -> str:
     limit = f"--judge-timeout, now {settings.judge_timeout_s:g} s"
-    if failure.status in (401, 403):
+    if failure.code in ("no_key", "bad_key"):
         variable = chosen.key_variable or next(iter(_KEY_VARIABLES[chosen.provider]))
         return f"Set {variable} to a key that this server accepts."
-    if failure.timed_out:
+    if failure.code == "no_credit":
+        return "Add credit, or use another key."
+    if failure.code == "timed_out":
         return f"Raise {limit}."
     if failure.retry_after_s:
         wait = f"It asks for a wait of {failure.retry_after_s:g} s."
         return f"{wait} Use fewer workers, or raise {limit}."
-    if failure.status == 429:
+    if failure.code == "throttled":
         return "Use fewer workers, or check the account's quota."
-    if (failure.status or 0) >= 500:
+    if failure.code == "unavailable":
         return "Run again when the provider has recovered."
     return "Check KENSA_JUDGE_MODEL, KENSA_JUDGE_BASE_URL and KENSA_JUDGE_PROVIDER."
 
@@ -225,13 +253,13 @@ def endpoint(provider: Provider, base_url: str, key_argument: str, key: str) -> 
 
 def send(to: Any, request: dict[str, Any], timeout_s: float) -> bytes:
     """The SDK's timeout is for each read, and some gateways send spaces while a model hangs."""
-    deadline = time.monotonic() + timeout_s
+    deadline = clock.monotonic() + timeout_s
     body = bytearray()
     with to.create(**request, timeout=timeout_s) as response:
         for chunk in response.iter_bytes():
             body += chunk
             if len(body) > MAX_REPLY_BYTES:
                 raise ValueError(f"its reply is over {MAX_REPLY_BYTES:,} bytes")
-            if time.monotonic() > deadline:
+            if clock.monotonic() > deadline:
                 raise TimeoutError
     return bytes(body)

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import inspect
-import time
 from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import pytest
 
+from kensa.core import clock
 from kensa.evals.judge import JudgeResult
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.outcome import TrialOutcome
@@ -44,10 +44,10 @@ class Driver:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
-        started = time.perf_counter()
+        started = clock.monotonic()
         value = yield
         if self.outcome and fixturedef.scope == "session":
-            self.outcome.shared_setup_s += time.perf_counter() - started
+            self.outcome.shared_setup_s += clock.monotonic() - started
         return value
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:

@@ -1,7 +1,6 @@
 """Follows one pytest item through set-up, call and teardown, and says how the trial ended."""
 
 import os
-import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from kensa.core import clock
 from kensa.core.errors import KensaError, UsageError
 from kensa.core.text import clip
 from kensa.evals.case import KensaCase, fresh_copy
@@ -23,6 +23,7 @@ from kensa.trial.open_trial import Listener, OpenTrial, current_trial, provider_
 from kensa.trial.trace import KensaTrace
 
 _MAX_LOG_CHARS = 2000
+_ENDINGS = ("reply_filtered", "reply_cut_off")
 _PRECEDENCE: list[Status] = ["error", "fail", "skip", "pass"]
 # Room for a long diff or a deep stack, while 10,000 failures still fit in memory.
 MAX_MESSAGE_CHARS = 4000
@@ -60,7 +61,7 @@ class TrialOutcome:
         """What makes the test's body an error, whether or not it raised."""
         self._phases: list[_Phase] = []
         self._log = ""
-        self._started = time.perf_counter()
+        self._started = clock.monotonic()
         self.trial = OpenTrial(
             settings, planned.case.marker, listener=listener, recording=recording
         )
@@ -107,17 +108,22 @@ class TrialOutcome:
             self._phases or [_Phase("error", never_ran.message, never_ran)],
             key=lambda each: _PRECEDENCE.index(each.status),
         )
-        error = outcome.error
+        error, message = outcome.error, outcome.message
+        if message and outcome.status != "skip":  # Often the whole cause, so it goes everywhere.
+            warned = zip(evidence.warning_codes, evidence.warnings, strict=True)
+            message = "\n".join([message, *(text for code, text in warned if code in _ENDINGS)])
         trial = Trial(
             **msgspec.structs.asdict(evidence),
             index=self.planned.index,
             status=outcome.status,
             error_kind=outcome.fault.kind if outcome.fault else None,
-            message=outcome.message and clip(outcome.message, MAX_MESSAGE_CHARS),
+            error_code=outcome.fault.code if outcome.fault else None,
+            failed_check=self.trial.failed_check if outcome.status == "fail" else None,
+            message=message and clip(message, MAX_MESSAGE_CHARS),
             detail=detail_of(error) if error else None,
             line=line_in(self.item.path, error) if error else None,
             output=clip(self._log, _MAX_LOG_CHARS) or None,
-            wall_ms=round((time.perf_counter() - self._started) * 1000, 1),
+            wall_ms=round((clock.monotonic() - self._started) * 1000, 1),
             shared_setup_ms=round(self.shared_setup_s * 1000, 1),
         )
         return trial, outcome.fault

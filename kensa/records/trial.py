@@ -125,6 +125,8 @@ class Evidence(Record, frozen=True, kw_only=True):
     omitted_steps: int = 0
     judgements: list[Judgement] = []
     warnings: list[str] = []
+    warning_codes: list[str] = []
+    """Of Kensa's own warnings, which come first, in the same order."""
 
 
 class Trial(Evidence, frozen=True, kw_only=True):

@@ -1,11 +1,12 @@
 """One call of the harness: when it began, whether it is at work, and whether it is over."""
 
 import bisect
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from kensa.core import clock
 from kensa.records.span import Span
+from kensa.traces.dialects.messages import ToolRequest
 
 
 class Deferred(Protocol):
@@ -19,13 +20,15 @@ class Deferred(Protocol):
 
 
 class AgentCall:
-    def __init__(self, said: Any) -> None:
+    def __init__(self, said: Any, supplied: Sequence[ToolRequest] = ()) -> None:
         self.reopen: Callable[[], None] = lambda: None
         """Called when more deferred work turns up, perhaps after the run was over."""
         self.said = said
+        self.supplied = supplied
+        """The tool calls in the case's own messages."""
         self.output: Any = None
         self.error: BaseException | None = None
-        self.start_ns = time.time_ns()
+        self.start_ns = clock.now_ns()
         self.returned_ns: int | None = None
         self.over_ns: int | None = None
         """When the harness had returned, and what it deferred was first seen to be done."""
@@ -43,7 +46,7 @@ class AgentCall:
     def is_over(self) -> bool:
         could_be = self.over_ns is None and self.returned_ns and not self.unobservable
         if could_be and all(each.is_done for each in self.deferred):
-            self.over_ns = time.time_ns()
+            self.over_ns = clock.now_ns()
         return self.over_ns is not None
 
     def covers(self, time_ns: int) -> bool:
@@ -51,7 +54,7 @@ class AgentCall:
 
     def duration_ms(self, spans: Sequence[Span]) -> float:
         """`spans` are in start order. A stream's work ends with the last span that it began."""
-        end_ns = self.returned_ns or time.time_ns()
+        end_ns = self.returned_ns or clock.now_ns()
         first = bisect.bisect_left(spans, self.start_ns, key=lambda span: span.start_ns)
         for index in range(first, len(spans)):
             if not self.covers(spans[index].start_ns):

@@ -13,9 +13,19 @@ REJECTED = "kensa.rejected"
 COST_USD = "kensa.cost_usd"
 UNKNOWN_CALLS = "kensa.unknown_calls"
 """The types in a reply that may be calls, and that Kensa does not know."""
+UNSEEN_CALLS = "kensa.unseen_calls"
+"""The calls in a request's history that no captured reply had asked for."""
+CALL_KEY = "kensa.key"
+"""In a message's part: what pairs a call with its result, where its id does not."""
 OFFERED_TOOLS = "kensa.offered_tools"
 CACHE_WRITE_1H_TOKENS = "kensa.usage.cache_write_1h_tokens"
 WEB_SEARCHES = "kensa.usage.web_searches"
+
+# Finish reasons, in lower case, as each API spells them.
+FILTERED = frozenset({"content_filter", "content-filter", "refusal"})
+CUT_SHORT = frozenset(
+    {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -46,6 +56,7 @@ class ModelCall:
     """What another tracing tool worked out."""
     text: str | None = None
     error: str | None = None
+    finish_reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -74,6 +85,8 @@ class Calls:
     embeddings: list[ModelCall]
     rejected: list[ModelCall]
     tools: list[ToolCall]
+    output_calls: list[ToolCall]
+    """Calls that only carry a structured answer, such as Pydantic AI's `final_result`."""
     offered_tools: frozenset[str]
     tool_gaps: list[str]
     """Each reason, with its cure, why `tools` may be missing a call."""

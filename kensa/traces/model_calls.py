@@ -87,8 +87,8 @@ def _enclosing(
     """The nearest model span above each, unless a tool span comes first."""
     nearest: dict[str, ModelSpan | None] = dict.fromkeys(tool_ids)
     nearest |= {each.span.span_id: each for each in found}
-    above = {}
-    for each in found:
+    above: dict[ModelSpan, ModelSpan] = {}
+    for each in sorted(found, key=lambda each: each.span.start_ns):
         path = []
         span_id = each.span.parent_id
         while span_id is not None and span_id not in nearest:
@@ -97,9 +97,21 @@ def _enclosing(
             span_id = parents.get(span_id)
         outer = None if span_id is None else nearest[span_id]
         nearest |= dict.fromkeys(path, outer)
+        while outer and _ended_before(outer, each):
+            outer = above.get(outer)
         if outer and outer.source != CAPTURED:
             above[each] = outer
     return above
+
+
+def _ended_before(outer: ModelSpan, inner: ModelSpan) -> bool:
+    """Some tracers make each turn the child of the last.
+
+    Another writer's blank span is still a wrapper, around a stream that was read only later.
+    """
+    start_ns, end_ns = outer.span.start_ns, outer.span.end_ns
+    has_ended = end_ns is not None and start_ns < inner.span.start_ns >= end_ns
+    return has_ended and (outer.source == inner.source or not outer.is_blank)
 
 
 def _is_own_call(outer: ModelSpan, inner: list[_Group]) -> bool:
@@ -154,6 +166,7 @@ def _combine(group: _Group, *, is_rejected: bool) -> SeenCall:
         estimated_cost_usd=None if is_captured else _estimate(spans),
         text=reply.texts.get("assistant"),
         error=best.span.error,
+        finish_reasons=tuple(each.lower() for each in best.reply.finish_reasons),
     )
     return SeenCall(call, reply, members, is_rejected)
 

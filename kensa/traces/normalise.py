@@ -35,6 +35,7 @@ def normalise(spans: Sequence[Span]) -> Calls:
         embeddings=[each.call for each in embeddings if not each.is_rejected],
         rejected=sorted(rejected, key=lambda call: call.start_ns),
         tools=tools.calls,
+        output_calls=tools.output_calls,
         offered_tools=frozenset(
             name for span in by_kind["model"] for name in offered_tools(span.attributes)
         ),

@@ -1,6 +1,7 @@
 """Counts each tool call once, whether it was asked for, seen to run, or both."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from kensa.traces.dialects.tool_spans import ToolSpan, is_python_call
 from kensa.traces.dialects.values import as_dict, parsed
 from kensa.traces.merging import Group, merge_by_id, merge_contained
 from kensa.traces.model_calls import SeenCall
+from kensa.traces.tool_results import shows_failure
+
+OUTPUT_TOOL = re.compile(r"final_result(?:_\w+)?")
+_OUTPUT_ANSWERS = re.compile(r"^Final result processed|^Output tool not used|and try again\.$")
 
 _Run = Group[ToolSpan]
 _Key = Callable[[ToolRequest | ToolSpan], Hashable]
@@ -29,6 +34,7 @@ class _Asked:
 @dataclass(slots=True)
 class CountedTools:
     calls: list[ToolCall] = field(default_factory=list)
+    output_calls: list[ToolCall] = field(default_factory=list)
     nameless: list[str] = field(default_factory=list)
     """The name of each span that shows a call to some tool, but not to which."""
 
@@ -43,11 +49,19 @@ def count_tool_calls(found: Sequence[ToolSpan], seen: Sequence[SeenCall]) -> Cou
     tools = CountedTools()
     for each, run in [*((each, each.run) for each in asked), *((None, run) for run in unasked)]:
         if name := (run and _name(run)) or (each and each.request.name):
-            tools.calls.append(_combine(name, each, run))
+            call = _combine(name, each, run)
+            (tools.output_calls if _is_output(call) else tools.calls).append(call)
         elif witness := (run or (each and each.turn)):
             tools.nameless.append(witness.members[0].span.name)
     tools.calls.sort(key=lambda call: call.start_ns)
     return tools
+
+
+def _is_output(call: ToolCall) -> bool:
+    """Pydantic AI has the model give a structured answer as a call, which it answers by itself."""
+    if call.span_ids or not OUTPUT_TOOL.fullmatch(call.name):
+        return False
+    return not call.has_result or _OUTPUT_ANSWERS.search(str(call.result)) is not None
 
 
 def _name(run: _Run) -> str | None:
@@ -150,6 +164,7 @@ def _combine(name: str, asked: _Asked | None, run: _Run | None) -> ToolCall:
     if answer and answer.value is not None:
         results.append(_result_value(answer.value))
     failed = any(each.failed for each in members) or (answer and answer.failed)
+    failed = failed or any(map(shows_failure, results))
     turn = asked.turn.call if asked else None
     asked_at = (turn.end_ns or turn.start_ns) if turn else 0
     return ToolCall(

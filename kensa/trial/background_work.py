@@ -12,11 +12,11 @@ import io
 import itertools
 import subprocess
 import threading
-import time
 from collections.abc import AsyncIterable, Callable, Iterator
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
+from kensa.core import clock
 from kensa.traces.agent_call import AgentCall
 
 # A reply holds its stream near the top. This keeps a huge result from being searched.
@@ -206,13 +206,13 @@ def _reporting(original: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 def wait_for(leftovers: list[Any], *, until: Callable[[], object]) -> str | None:
     """Returns the name of some work that should have ended by now, and has not."""
-    started = time.monotonic()
+    started = clock.monotonic()
     running: list[Any] = []
     seen = 0
     while True:
         fresh = leftovers[seen:]
         seen += len(fresh)
-        waited_s = time.monotonic() - started
+        waited_s = clock.monotonic() - started
         running = [
             work
             for work in (*running, *fresh)
@@ -254,6 +254,6 @@ def _pause(running: list[Any]) -> None:
     loops = {work.get_loop() for work in running if isinstance(work, asyncio.Task)}
     stopped = [loop for loop in loops if not loop.is_running()]
     if stopped and asyncio._get_running_loop() is None:
-        stopped[0].run_until_complete(asyncio.sleep(_POLL_S))
-    else:
-        time.sleep(_POLL_S)
+        # A timer of the loop's would never ring under a frozen clock.
+        stopped[0].run_until_complete(asyncio.sleep(0))
+    clock.sleep(_POLL_S)

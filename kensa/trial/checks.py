@@ -14,7 +14,7 @@ from kensa.capture.trial_sink import TrialSink
 from kensa.core.errors import TraceError
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
-from kensa.records.trial import Fault
+from kensa.records.trial import FailedCheck, Fault
 from kensa.trial.holes import Aspect, TraceSnapshot
 
 # Only the checks of the failing statement are ever shown.
@@ -26,6 +26,7 @@ class _Answer:
     code: CodeType
     line: int
     value: bool
+    check: FailedCheck
     explain: Callable[[], str]
 
 
@@ -37,12 +38,13 @@ class CheckLog:
         marker: Marker,
         *,
         blame: Callable[[Fault], None],
-        warn: Callable[[str], None],
+        warn: Callable[[str, str], None],
     ) -> None:
         self.sink = sink
         self.warn = warn
         self.relied_on: str | None = None
         """The first answer that held only because the trace seemed whole."""
+        self.failed: FailedCheck | None = None
         self._settings = settings
         self._marker = marker
         self._blame = blame
@@ -50,7 +52,7 @@ class CheckLog:
         self._answers: deque[_Answer] = deque(maxlen=_REMEMBERED_CHECKS)
 
     def snapshot(self) -> TraceSnapshot:
-        self.sink.hear_children()
+        self.sink.catch_up()
         if self._snapshot is None or self._snapshot.revision is not self.sink.revision:
             self._snapshot = TraceSnapshot(self.sink, self._settings, self._marker)
         return self._snapshot
@@ -58,46 +60,45 @@ class CheckLog:
     def rely_on(self, snapshot: TraceSnapshot, aspect: Aspect, question: str) -> None:
         """Raises unless no missing evidence could change the answer."""
         __tracebackhide__ = True
-        if reason := snapshot.why_unknown(aspect):
-            self.refuse(f"{question} cannot be known. {reason}")
+        if hole := snapshot.why_unknown(aspect):
+            self.refuse(hole.code, f"{question} cannot be known. {hole.reason}")
         self.relied_on = self.relied_on or question
         if self._marker.trust_trace:
             return
         calls = snapshot.totals.calls
         if snapshot.totals.is_empty:
             self.warn(
+                "empty_trace",
                 "The trace is empty: the agent called no model or tool that Kensa can see, and did "
                 "no I/O. If it has tools, wrap them in kensa.record_tool_call; if it has none, "
-                "mark the test trust_trace=True."
-            )
-        elif aspect == "tools" and (where := snapshot.unread_model()):
-            self.warn(
-                f"The agent reached {where} by a route that Kensa cannot read, so tools asked for "
-                "there are seen only if they are wrapped in kensa.record_tool_call."
+                "mark the test trust_trace=True.",
             )
         elif aspect == "tools" and calls.embeddings and not (calls.turns or calls.tools):
             self.warn(
+                "only_embeddings",
                 "The trace holds only embeddings, which say nothing of tools. If the agent has "
                 "tools, wrap them in kensa.record_tool_call; if it has none, mark the test "
-                "trust_trace=True."
+                "trust_trace=True.",
             )
         elif aspect == "tools" and (doubt := calls.tool_doubt):
-            self.warn(f"{doubt} If the agent has no such tool, mark the test trust_trace=True.")
+            self.warn(
+                "unrecorded_reply",
+                f"{doubt} If the agent has no such tool, mark the test trust_trace=True.",
+            )
 
-    def refuse(self, message: str) -> NoReturn:
+    def refuse(self, code: str, message: str) -> NoReturn:
         __tracebackhide__ = True
-        self._blame(Fault(kind="trace", message=message))
+        self._blame(Fault(kind="trace", code=code, message=message))
         raise TraceError(message)
 
-    def answer(self, value: bool, explain: Callable[[], str]) -> bool:
+    def answer(self, value: bool, check: FailedCheck, explain: Callable[[], str]) -> bool:
+        __tracebackhide__ = True
         frame = sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
-        self._answers.append(_Answer(frame.f_code, frame.f_lineno, value, explain))
+        self._answers.append(_Answer(frame.f_code, frame.f_lineno, value, check, explain))
         if not value and is_discarded(frame):
-            self.warn(
-                f"{explain().splitlines()[0]}. Nothing uses that answer: write `assert` first."
-            )
+            raise AssertionError("This check is false, and has no `assert` before it.")
         return value
 
     def explain(self, error: BaseException) -> None:
@@ -113,6 +114,7 @@ class CheckLog:
         if not shown and str(error).endswith("assert False"):  # It was kept in a variable.
             shown = [each for each in list(self._answers)[-1:] if not each.value]
         for each in shown[-1:]:
+            self.failed = each.check
             error.add_note(each.explain())
 
 

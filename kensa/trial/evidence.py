@@ -15,7 +15,7 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
     judge, user = (Totals(sink.spans(actor), settings) for actor in ("judge", "user"))
     fields = spend_of(everything, judge, user)
     steps, omitted = steps_of(everything, sink.runs)
-    if not snapshot.why_unknown("tools"):
+    if not (snapshot.why_unknown("tools") or snapshot.unseen_calls):
         fields["tools"] = [call.name for call in totals.calls.tools]
     if not snapshot.why_unknown("turns"):
         fields["llm_turns"] = len(totals.calls.turns)

@@ -7,15 +7,16 @@ import contextvars
 import inspect
 import os
 import threading
-import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from kensa.capture.roles import acting_as
 from kensa.capture.trial_sink import TrialSink
+from kensa.core import clock
 from kensa.core.errors import UsageError
 from kensa.core.jsonable import jsonable
 from kensa.traces.agent_call import AgentCall
+from kensa.traces.dialects.messages import read_messages
 from kensa.trial.background_work import follow
 from kensa.trial.open_trial import current_trial
 
@@ -26,7 +27,10 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _in_use = threading.Lock()
 
 
-def run_harness(harness: Callable[[Any], Any], case: object, *, said: Any) -> Any:
+def run_harness(
+    harness: Callable[[Any], Any], case: object, *, said: Any, given: Iterable[Any]
+) -> Any:
+    """`given` are the values that the case's author wrote."""
     __tracebackhide__ = True
     if not callable(harness):
         raise UsageError(
@@ -37,7 +41,8 @@ def run_harness(harness: Callable[[Any], Any], case: object, *, said: Any) -> An
         result = harness(case)
         is_ours = inspect.isawaitable(result) and not is_loop_running()
         return run_to_completion(result) if is_ours else result
-    run = AgentCall(jsonable(said))
+    histories = [jsonable(each) for each in given if isinstance(each, list | tuple | dict)]
+    run = AgentCall(jsonable(said), read_messages(histories, "user").requests)
     trial.sink.begin_run(run)
     with _as_agent(run, trial.sink):
         result = harness(case)
@@ -66,7 +71,7 @@ def _as_agent(run: AgentCall, sink: TrialSink) -> Iterator[None]:
         with acting_as("agent"):
             yield
     except BaseException as error:
-        run.error, run.returned_ns = error, time.time_ns()
+        run.error, run.returned_ns = error, clock.now_ns()
         raise
     finally:
         run.in_harness = False
@@ -77,7 +82,7 @@ def _as_agent(run: AgentCall, sink: TrialSink) -> Iterator[None]:
 
 def _returned(run: AgentCall, result: Any) -> Any:
     follow(run, result)
-    run.output, run.returned_ns = result, time.time_ns()
+    run.output, run.returned_ns = result, clock.now_ns()
     return result
 
 

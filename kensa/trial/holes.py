@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from kensa.capture.install import failed_patches
 from kensa.capture.mirror import unreadable_provider
 from kensa.capture.model_request import ABANDONED
 from kensa.capture.trial_sink import TrialSink
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.traces.calls import CAPTURED
+from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.traces.totals import Totals
+from kensa.traces.unseen_calls import find_unseen_calls
 
 Aspect = Literal["tools", "turns", "tokens", "cost"]
 
@@ -32,8 +35,19 @@ _TRUST = "If that I/O hides nothing, say so with @pytest.mark.kensa(trust_trace=
 
 @dataclass(frozen=True)
 class Hole:
+    code: str
     reason: str
     affects: tuple[Aspect, ...] = _EVERYTHING
+
+
+def unseen_call_hole(name: str | None) -> Hole:
+    return Hole(
+        "unseen_call",
+        f"A request's history holds a call of {name or 'a tool'} that neither the case nor a "
+        "captured reply supplied. If a cache served that turn, switch it off during evals. If it "
+        "is an example in the prompt, say so with @pytest.mark.kensa(trust_trace=True).",
+        (),
+    )
 
 
 class TraceSnapshot:
@@ -48,39 +62,63 @@ class TraceSnapshot:
 
     def holes(self) -> Iterator[Hole]:
         """The most basic first."""
-        yield from map(Hole, self._unfinished())
+        yield from (Hole("unfinished_run", reason) for reason in self._unfinished())
         yield from self._span_holes
         if self.late:
-            yield Hole(self.late)
+            yield Hole("late_work", self.late)
         for label in list(self._sink.unentered.values()):
             yield Hole(
+                "helper_not_entered",
                 f"The recording helper for {label} was called but never entered, so it recorded "
-                "nothing. Use it in a `with` statement, or as a decorator."
+                "nothing. Use it in a `with` statement, or as a decorator.",
+            )
+        for library, error in failed_patches.items() if not self._marker.trust_trace else ():
+            yield Hole(
+                "patch_failed",
+                f"Kensa could not hook this version of {library} ({error}), so calls through it go "
+                "unseen. Upgrade kensa-runner. If the agent does not use that library, say so with "
+                "@pytest.mark.kensa(trust_trace=True).",
             )
         if provider := unreadable_provider():
             yield Hole(
+                "unreadable_provider",
                 f"The tracer provider {provider} takes no span processor, so Kensa cannot see its "
-                "spans. During evals, use opentelemetry.sdk.trace.TracerProvider, or none."
+                "spans. During evals, use opentelemetry.sdk.trace.TracerProvider, or none.",
             )
-        yield from (Hole(gap, ("tools",)) for gap in self.totals.calls.tool_gaps)
+        yield from (
+            Hole("unrecorded_reply", gap, ("tools",)) for gap in self.totals.calls.tool_gaps
+        )
         if not self._marker.trust_trace:
             yield from self._io_holes()
+            if self.unseen_calls:
+                yield unseen_call_hole(self.unseen_calls[0])
 
-    def why_unknown(self, aspect: Aspect) -> str | None:
+    @cached_property
+    def unseen_calls(self) -> list[str | None]:
+        """Holes for their own names alone, since a prompt's examples look just the same."""
+        if self._marker.trust_trace:
+            return []
+        supplied = [call for run in self._sink.runs for call in run.supplied]
+        return find_unseen_calls(self.totals.spans, self.totals.calls, supplied)
+
+    def why_unknown(self, aspect: Aspect) -> Hole | None:
         if hole := next((each for each in self.holes() if aspect in each.affects), None):
-            return hole.reason
+            return hole
         totals = self.totals
         usage_cure = (
             'For a Chat Completions stream, pass stream_options={"include_usage": True} and read '
             "it to its end; for record_llm_call, pass input_tokens= and output_tokens=."
         )
         if aspect == "tokens" and (call := totals.without_usage):
-            return f"A call to {call.model or 'a model'} has no usage. {usage_cure}"
+            return Hole(
+                "no_usage", f"A call to {call.model or 'a model'} has no usage. {usage_cure}"
+            )
         if aspect == "cost" and totals.unpriced:
             reason = totals.unpriced[0]
             price_cure = "Add it to [tool.kensa.prices], or pass cost_usd= to record_llm_call."
             cure = usage_cure if "no usage" in reason else price_cure
-            return f"{reason[0].upper()}{reason[1:]}. {cure} known_cost_usd is the priced part."
+            said = f"{reason[0].upper()}{reason[1:]}. {cure} known_cost_usd is the priced part."
+            return Hole("unpriced", said)
         return None
 
     @cached_property
@@ -122,10 +160,11 @@ class TraceSnapshot:
                     cure = "Read the model's stream to its end before checking the trace."
                 else:
                     cure = "End it, or have kensa_run wait for the work that it covers."
-                return [Hole(f"The span {span.name!r} is still open. {cure}")]
+                return [Hole("open_span", f"The span {span.name!r} is still open. {cure}")]
             if span.attributes.get(ABANDONED):
                 return [
                     Hole(
+                        "abandoned_stream",
                         f"The agent abandoned the stream of {span.name!r} before the model had "
                         "finished. Have it read each stream to its end.",
                         ("tools", "tokens", "cost"),
@@ -134,8 +173,9 @@ class TraceSnapshot:
             if span.dropped_attributes:
                 return [
                     Hole(
+                        "dropped_attributes",
                         f"OpenTelemetry dropped {span.dropped_attributes:,} of the attributes of "
-                        f"{span.name!r}. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+                        f"{span.name!r}. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT.",
                     )
                 ]
         return []
@@ -144,20 +184,32 @@ class TraceSnapshot:
         did = self._sink.first_io
         if did and self.totals.is_empty:
             yield Hole(
+                "empty_trace",
                 f"The trace is empty, although the agent {did}. Wrap its tools in "
-                f"kensa.record_tool_call and its model calls in kensa.record_llm_call. {_TRUST}"
+                f"kensa.record_tool_call and its model calls in kensa.record_llm_call. {_TRUST}",
             )
         elif did and not self.totals.saw_model:
             yield Hole(
+                "no_model_call",
                 f"The agent {did}, and no model call was seen. "
                 f"Wrap its model calls in kensa.record_llm_call. {_TRUST}",
                 _TOTALS,
             )
         if where := self.unread_model():
             yield Hole(
-                f"The agent reached {where} by a route that Kensa cannot read. "
-                f"Make that request inside `with kensa.record_llm_call(...)`. {_TRUST}",
-                _TOTALS,
+                "unread_route",
+                f"The agent reached {where} by a route that Kensa cannot read. Make that request "
+                "inside `with kensa.record_llm_call(...)`, and wrap the tools that it may ask for "
+                f"in kensa.record_tool_call. {_TRUST}",
+            )
+        calls = self.totals.calls
+        shows_tools = calls.tools or not all(map(OUTPUT_TOOL.fullmatch, calls.offered_tools))
+        if (unexplained := self._sink.unexplained_io) and not shows_tools:
+            yield Hole(
+                "unexplained_io",
+                f"The agent {unexplained}, and the trace shows no tool at all: none offered, asked "
+                f"for or recorded. Wrap its tools in kensa.record_tool_call. {_TRUST}",
+                ("tools",),
             )
 
     def unread_model(self) -> str | None:

@@ -14,20 +14,21 @@ from kensa.core.text import clip
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.records.span import Exchange
-from kensa.records.trial import Evidence, Fault, Judgement
+from kensa.records.trial import Evidence, FailedCheck, Fault, Judgement
+from kensa.traces.calls import CUT_SHORT, FILTERED, ModelCall
 from kensa.trial import background_work
 from kensa.trial.background_work import forget_followed, raised_in_deferred
 from kensa.trial.checks import CheckLog
 from kensa.trial.evidence import gather
 from kensa.trial.holes import NEVER_AWAITED, UNCONSUMED
 from kensa.trial.provider_faults import (
-    chain_of,
     failed_last_call,
     fault_of_span,
     provider_fault,
     swallowed_fault,
 )
 from kensa.trial.trace import KensaTrace
+from kensa.wire.failures import chain_of
 
 __all__ = ["Listener", "OpenTrial", "current_trial", "provider_fault"]
 
@@ -57,7 +58,8 @@ class OpenTrial:
         self.takes_case = False
         self._marker = marker
         self._faults: dict[str, Fault] = {}
-        self._warnings: dict[str, None] = {}
+        self._warnings: dict[str, str] = {}
+        """The code of each message."""
         self._judgements: list[Judgement] = []
         replay = None if recording is None else Replay(recording, settings.replay_ignore)
         self.sink = TrialSink(listener, replay, self.blame)
@@ -72,9 +74,9 @@ class OpenTrial:
         """Decide the trial, whatever the test does next."""
         self._faults.setdefault(fault.kind, fault)
 
-    def warn(self, message: str) -> None:
+    def warn(self, code: str, message: str) -> None:
         if len(self._warnings) < _MAX_WARNINGS:
-            self._warnings[clip(message, _MAX_MESSAGE_CHARS)] = None
+            self._warnings[clip(message, _MAX_MESSAGE_CHARS)] = code
 
     def end_test(self, error: BaseException | None) -> Fault | None:
         """Given what the test's body raised, the fault that makes the trial an error, if any."""
@@ -82,7 +84,7 @@ class OpenTrial:
         if error is not None and is_verdict:
             self._checks.explain(error)
         late = self._recheck() if is_verdict else None
-        self.sink.hear_children()
+        self.sink.catch_up()
         fault = (
             self._faults.get("replay")
             or (self._raised(error) if error is not None else None)
@@ -96,7 +98,9 @@ class OpenTrial:
     def close(self) -> Evidence:
         global _current
         try:
-            evidence = gather(self._checks.snapshot(), self.sink, self.settings)
+            snapshot = self._checks.snapshot()
+            evidence = gather(snapshot, self.sink, self.settings)
+            self._warn_of_endings(snapshot.totals.calls.turns)
         finally:
             for run in self.sink.runs:
                 for unawaited in filter(inspect.iscoroutine, run.unawaited):
@@ -105,8 +109,25 @@ class OpenTrial:
             self.sink.close()
             _current = None
         return msgspec.structs.replace(
-            evidence, judgements=self._judgements, warnings=list(self._warnings)
+            evidence,
+            judgements=self._judgements,
+            warnings=list(self._warnings),
+            warning_codes=list(self._warnings.values()),
         )
+
+    @property
+    def failed_check(self) -> FailedCheck | None:
+        return self._checks.failed
+
+    def _warn_of_endings(self, turns: list[ModelCall]) -> None:
+        """After the verdict, so --strict leaves these alone: the trace itself is whole."""
+        for turn in turns:
+            model = turn.model or "the model"
+            for reason in FILTERED.intersection(turn.finish_reasons):
+                self.warn("reply_filtered", f"A reply from {model} was filtered ({reason}).")
+            for reason in CUT_SHORT.intersection(turn.finish_reasons):
+                cure = "Raise the agent's limit on tokens, or send less."
+                self.warn("reply_cut_off", f"A reply from {model} was cut off ({reason}). {cure}")
 
     def _raised(self, error: BaseException) -> Fault | None:
         if _is_a(error, "Skipped", "Failed", "KeyboardInterrupt"):
@@ -142,7 +163,7 @@ class OpenTrial:
 
     def _never_awaited(self, error: BaseException | None) -> Fault | None:
         if not _is_a(error, "Skipped") and any(run.unawaited for run in self.sink.runs):
-            return Fault(kind="trace", message=NEVER_AWAITED)
+            return Fault(kind="trace", code="unfinished_run", message=NEVER_AWAITED)
         return None
 
     def _recheck(self) -> Fault | None:
@@ -153,21 +174,28 @@ class OpenTrial:
             self.sink.leftovers, until=lambda: self.sink.spans("late")
         )
         if late := self._checks.snapshot().late:
-            return Fault(kind="trace", message=f"{question} was read too early. {late}")
+            return Fault(
+                kind="trace", code="late_work", message=f"{question} was read too early. {late}"
+            )
         if running:
             self.warn(
+                "left_running",
                 f"The agent left {running} running, and what it does after the test is not "
-                "checked. Have kensa_run wait for it."
+                "checked. Have kensa_run wait for it.",
             )
         return None
 
     def _vet_pass(self) -> Fault | None:
         if self.takes_case and not self.sink.runs:
-            self.warn("The test passed without running the agent. Call `case.run(kensa_run)`.")
+            self.warn(
+                "agent_not_run",
+                "The test passed without running the agent. Call `case.run(kensa_run)`.",
+            )
         if any(run.deferred for run in self.sink.unfinished_runs()):
-            self.warn(UNCONSUMED)
+            self.warn("unfinished_run", UNCONSUMED)
         if self.settings.strict and self._warnings:
-            return Fault(kind="trace", message=f"--strict: {next(iter(self._warnings))}")
+            message, code = next(iter(self._warnings.items()))
+            return Fault(kind="trace", code=code, message=f"--strict: {message}")
         return None
 
 

@@ -1,57 +1,32 @@
 """Tells a model API's failure from the agent's own, whether it was raised or swallowed."""
 
-import re
-from collections.abc import Iterator
-
-from kensa.capture.missing_keys import MISSING_KEY
-from kensa.capture.model_request import RETRY_AFTER_S, STATUS, retry_after_s
-from kensa.capture.sink import describe
+from kensa.capture.model_request import CUT_OFF, RETRY_AFTER_S, STATUS
 from kensa.core.text import clip
 from kensa.records.span import Span
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
-from kensa.traces.calls import CAPTURED, ModelCall
+from kensa.traces.calls import ModelCall
 from kensa.traces.totals import Totals
+from kensa.wire.failures import Failure, FailureCode, chain_of, classify, failure_of
 
 _MAX_QUOTED_CHARS = 600
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_(?:hard_limit|not_active)|credit balance")
-_BUSY = re.compile(r"overloaded|rate_limit|server_error|api_error")
+_RETRY = "Try again, or lower --workers."
+_CONNECT = "could not be reached: {}. Check the base URL and the network."
+_MESSAGES: dict[FailureCode, str] = {
+    "no_key": "No API key: {}. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, whichever the agent uses.",
+    "bad_key": "The model API refused the key: {}. Check the key and the base URL.",
+    "no_credit": "The model API's quota is used up: {}. Add credit, or use another key.",
+    "throttled": f"The model API failed: {{}}. {_RETRY}",
+    "unavailable": f"The model API failed: {{}}. {_RETRY}",
+    "timed_out": f"The model API {_CONNECT}",
+    "unreachable": f"The model API {_CONNECT}",
+}
 
 
 def provider_fault(error: BaseException) -> Fault | None:
     """For a 429, 5xx, auth or connection failure that an SDK raised, however it was wrapped."""
-    for each in chain_of(error):
-        text = describe(each)
-        kinds = {
-            kind.__name__
-            for kind in type(each).__mro__
-            if kind.__module__.partition(".")[0] in ("openai", "anthropic")
-        }
-        if MISSING_KEY.search(text) and (kinds or isinstance(each, TypeError)):
-            return _fault(text, None)
-        if "APIError" in kinds:
-            headers = getattr(getattr(each, "response", None), "headers", {})
-            fault = _fault(
-                f"{text} {getattr(each, 'code', None) or ''}".strip(),
-                getattr(each, "status_code", None),
-                retry_after_s(headers),
-                unreachable="APIConnectionError" in kinds,
-            )
-            if fault:
-                return fault
-    return None
-
-
-def chain_of(error: BaseException) -> Iterator[BaseException]:
-    """The error, its causes, and the members of its groups."""
-    waiting, seen = [error], set()
-    while waiting:
-        if id(each := waiting.pop()) not in seen:
-            seen.add(id(each))
-            yield each
-            cause = each.__cause__ or (None if each.__suppress_context__ else each.__context__)
-            waiting += [cause] if cause else []
-            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else []
+    failures = filter(None, map(failure_of, chain_of(error)))
+    return next(filter(None, map(_fault, failures)), None)
 
 
 def failed_last_call(totals: Totals, runs: list[AgentCall]) -> Span | None:
@@ -74,12 +49,15 @@ def failed_last_call(totals: Totals, runs: list[AgentCall]) -> Span | None:
 
 def fault_of_span(span: Span) -> Fault | None:
     """None for a failure that is the agent's own doing, such as a malformed request."""
-    attributes, error = span.attributes, span.error or "it was rejected"
+    attributes = span.attributes
     status = attributes.get(STATUS)
-    was_cut_off = re.match(r"\w*(?:Connect|Read|Write|Protocol|Proxy|Pool)\w*", error) is not None
-    unreachable = bool(attributes.get(CAPTURED)) and was_cut_off
-    status = status if isinstance(status, int) else None
-    return _fault(error, status, attributes.get(RETRY_AFTER_S), unreachable=unreachable)
+    failure = classify(
+        span.error or "it was rejected",
+        status if isinstance(status, int) else None,
+        retry_after_s=attributes.get(RETRY_AFTER_S),
+        cut_off=bool(attributes.get(CUT_OFF)),
+    )
+    return _fault(failure)
 
 
 def swallowed_fault(span: Span) -> Fault:
@@ -87,6 +65,7 @@ def swallowed_fault(span: Span) -> Fault:
     said = cause.message if cause else f"{clip(span.error or 'rejected', _MAX_QUOTED_CHARS)}."
     return Fault(
         kind="provider",
+        code="swallowed_failure",
         message=(
             f"The agent's last model call failed and it answered anyway, so it was not tested. "
             f"{said} To test that path, mark the test allow_provider_errors=True."
@@ -100,24 +79,13 @@ def _follows(call: ModelCall, failed: ModelCall) -> bool:
     return call.error is None and (call.end_ns or call.start_ns) >= failed.start_ns
 
 
-def _fault(
-    text: str, status: int | None, wait_s: float | None = None, *, unreachable: bool = False
-) -> Fault | None:
-    said = clip(text, _MAX_QUOTED_CHARS).rstrip(".")
-    if MISSING_KEY.search(text):
-        cure = "Set OPENAI_API_KEY or ANTHROPIC_API_KEY, whichever the agent uses."
-        return Fault(kind="provider", message=f"No API key: {said}. {cure}", remedy="fix")
-    if status in (401, 403):
-        message = f"The model API refused the key: {said}. Check the key and the base URL."
-        return Fault(kind="provider", message=message, remedy="fix")
-    if status == 402 or _NO_CREDIT.search(text):
-        message = f"The model API's quota is used up: {said}. Add credit, or use another key."
-        return Fault(kind="provider", message=message, remedy="fix")
-    in_stream = (status or 200) < 300 and _BUSY.search(text)
-    if status in (408, 429) or (status or 0) >= 500 or in_stream:
-        message = f"The model API failed: {said}. Try again, or lower --workers."
-        return Fault(kind="provider", message=message, remedy="retry", retry_after_s=wait_s)
-    if unreachable:
-        message = f"The model API could not be reached: {said}. Check the base URL and the network."
-        return Fault(kind="provider", message=message)
-    return None
+def _fault(failure: Failure) -> Fault | None:
+    if failure.code is None:
+        return None
+    return Fault(
+        kind="provider",
+        code=failure.code,
+        message=_MESSAGES[failure.code].format(clip(failure.text, _MAX_QUOTED_CHARS).rstrip(".")),
+        remedy="fix" if failure.needs_fixing else "retry" if failure.may_pass else None,
+        retry_after_s=failure.retry_after_s if failure.may_pass else None,
+    )

@@ -1,7 +1,7 @@
 """`kensa_trace.tools`: the checks on tool calls. None passes for lack of evidence."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from kensa.core.errors import UsageError
@@ -31,7 +31,9 @@ class _Check(Generic[P, R]):
     def __bool__(self) -> bool:
         __tracebackhide__ = True
         if self._tools is not None:
-            self._tools._checks.refuse(f"{self!r} was never called. Write {self!r}(...).")
+            self._tools._checks.refuse(
+                "check_not_called", f"{self!r} was never called. Write {self!r}(...)."
+            )
         return True
 
     def __repr__(self) -> str:
@@ -64,8 +66,9 @@ class Tools:
     def __bool__(self) -> bool:
         __tracebackhide__ = True
         self._checks.refuse(
+            "check_not_called",
             f"{self} is no check, and would always be true. "
-            f"Use {self}.include(...), or {self}.names."
+            f"Use {self}.include(...), or {self}.names.",
         )
 
     @property
@@ -92,11 +95,11 @@ class Tools:
         """All of these were called."""
         __tracebackhide__ = True
         wanted = _names(names)
-        query = self._query(f"include({wanted})")
+        query = self._query("include", f"({wanted})", wanted)
         seen = set(query.names)
         if missing := [name for name in wanted if name not in seen]:
             query.require_whole(lambda names: set(wanted) <= set(names))
-            return query.answer(False, f"never called: {listed(missing)}")
+            return query.answer(False, f"never called: {listed(missing)}", decided_by=missing)
         query.warn_if_only_requested(lambda names: set(wanted) <= set(names), wanted)
         return query.answer(True)
 
@@ -105,10 +108,10 @@ class Tools:
         """None of these was called."""
         __tracebackhide__ = True
         banned = _names(names)
-        query = self._query(f"exclude({banned})")
+        query = self._query("exclude", f"({banned})", banned)
         seen = set(query.names)
         if found := [name for name in banned if name in seen]:
-            return query.answer(False, f"{listed(found)} was called")
+            return query.answer(False, f"{listed(found)} was called", decided_by=found)
         query.require_whole(lambda names: not set(banned).isdisjoint(names))
         query.warn_if_misspelt(banned)
         return query.answer(True)
@@ -118,7 +121,7 @@ class Tools:
         """These were called in this order, perhaps with others between. Repeats count."""
         __tracebackhide__ = True
         wanted = _names(names)
-        query = self._query(f"order({wanted})")
+        query = self._query("order", f"({wanted})", wanted)
 
         def matched(called: list[str]) -> int:
             rest = iter(called)
@@ -127,7 +130,9 @@ class Tools:
         if (count := matched(query.names)) < len(wanted):
             query.require_whole(lambda names: matched(names) == len(wanted))
             after = f" after {wanted[count - 1]}" if count else ""
-            return query.answer(False, f"{wanted[count]} was not called{after}")
+            return query.answer(
+                False, f"{wanted[count]} was not called{after}", decided_by=[wanted[count]]
+            )
         query.warn_if_only_requested(lambda names: matched(names) == len(wanted), wanted)
         return query.answer(True)
 
@@ -135,9 +140,10 @@ class Tools:
     def no_repeats(self) -> bool:
         """No tool was called twice."""
         __tracebackhide__ = True
-        query = self._query("no_repeats()")
-        if repeats := [f"{name} {n} times" for name, n in Counter(query.names).items() if n > 1]:
-            return query.answer(False, f"called {listed(repeats)}")
+        query = self._query("no_repeats", "()")
+        if repeats := {name: n for name, n in Counter(query.names).items() if n > 1}:
+            counts = [f"{name} {n} times" for name, n in repeats.items()]
+            return query.answer(False, f"called {listed(counts)}", decided_by=list(repeats))
         query.require_whole(lambda names: len(set(names)) < len(names))
         return query.answer(True)
 
@@ -148,7 +154,7 @@ class Tools:
         """Some call of this tool fits. A dict fits one that holds its keys, at any depth."""
         __tracebackhide__ = True
         wanted = Filter(_name(name), arguments, result, status)
-        query = self._query(f"called({wanted})")
+        query = self._query("called", f"({wanted})", [name])
         found, doubt = query.search(wanted)
         if found:
             if status is None and all(call.status == "requested" for call in found):
@@ -170,16 +176,16 @@ class Tools:
         """Every call that fits, with the filters of `called`."""
         __tracebackhide__ = True
         wanted = Filter(None if name is None else _name(name), arguments, result, status)
-        query = self._query(f"matching({wanted})")
+        query = self._query("matching", f"({wanted})", [name] if name else [])
         found, doubt = query.search(wanted)
         query.require_sure(doubt)
         if name and not found:
             query.warn_if_misspelt([name])
-        self._checks.answer(bool(found), lambda: query.explanation(f"found {len(found)}"))
+        query.conclude(bool(found), lambda: f"found {len(found)}", [call.name for call in found])
         return _Calls(found)
 
-    def _query(self, check: str) -> "ToolQuery":
-        return ToolQuery(self._checks, f"{self}.{check}", only_executed=self._only_executed)
+    def _query(self, check: str, given: str = "", about: Sequence[str] = ()) -> ToolQuery:
+        return ToolQuery(self._checks, check, given, list(about), only_executed=self._only_executed)
 
 
 def _name(name: object) -> str:

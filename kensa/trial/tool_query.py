@@ -18,9 +18,10 @@ import msgspec
 from kensa.capture.helpers import decorated_tools
 from kensa.core.errors import UsageError
 from kensa.core.jsonable import jsonable
+from kensa.records.trial import FailedCheck
 from kensa.traces.calls import ToolCall
 from kensa.trial.checks import CheckLog
-from kensa.trial.holes import TraceSnapshot
+from kensa.trial.holes import unseen_call_hole
 
 UNSET: Any = object()
 
@@ -60,7 +61,7 @@ class Filter:
         """What is known to differ."""
         if self.name not in (None, call.name):
             yield f"its name is {call.name!r}"
-        if self.arguments is not UNSET and call.has_arguments:
+        if self.arguments is not UNSET and self._can_compare_arguments(call):
             yield from _differences(self.arguments, call.arguments, "arguments")
         if self.result is not UNSET and call.has_result:
             yield from _differences(self.result, call.result, "result")
@@ -72,11 +73,17 @@ class Filter:
             yield f"its status is {call.status!r}"
 
     def unrecorded(self, call: ToolCall, *, may_have_run: bool) -> str | None:
-        if self.arguments is not UNSET and not call.has_arguments:
-            return "arguments"
+        if self.arguments is not UNSET and not self._can_compare_arguments(call):
+            return "valid arguments" if call.has_arguments else "arguments"
         if self.result is not UNSET and not call.has_result:
             return "result"
         return "outcome" if may_have_run and self.status not in (None, call.status) else None
+
+    def _can_compare_arguments(self, call: ToolCall) -> bool:
+        """An agent may repair arguments that are not valid JSON, and run the tool with them."""
+        wants_fields = isinstance(_spelt(self.arguments), Mapping)
+        is_malformed = wants_fields and isinstance(_spelt(call.arguments), str)
+        return call.has_arguments and not is_malformed
 
 
 def _differences(expected: Any, found: Any, place: str) -> Iterator[str]:
@@ -122,42 +129,74 @@ def _spelt(value: Any) -> Any:
 
 
 class ToolQuery:
-    def __init__(self, checks: CheckLog, question: str, *, only_executed: bool) -> None:
+    def __init__(
+        self, checks: CheckLog, check: str, given: str, about: list[str], *, only_executed: bool
+    ) -> None:
+        """`about` are the tools that the check names, if it names any."""
         self._checks = checks
-        self._question = question
+        self._check = f"executed.{check}" if only_executed else check
+        self._question = f"tools.{self._check}{given}"
+        self._about = about
         self._only_executed = only_executed
-        self._snapshot: TraceSnapshot = checks.snapshot()
-        self._all = self._snapshot.totals.calls.tools
-        self._recorded = decorated_tools | {call.name for call in self._all if call.span_ids}
+        self._snapshot = checks.snapshot()
+        found = self._snapshot.totals.calls
+        self._all = found.tools
+        if named := [call for call in found.output_calls if call.name in about]:
+            self._all = sorted([*self._all, *named], key=lambda call: call.start_ns)
+        self._recorded = decorated_tools(checks.sink) | {c.name for c in self._all if c.span_ids}
         self.calls = [c for c in self._all if c.status != "requested" or not only_executed]
         self.names = [call.name for call in self.calls]
 
-    def answer(self, value: bool, why: str | Callable[[], str] = "") -> bool:
-        def explain() -> str:
+    def answer(
+        self, value: bool, why: str | Callable[[], str] = "", *, decided_by: Sequence[str] = ()
+    ) -> bool:
+        __tracebackhide__ = True
+
+        def outcome() -> str:
             reason = why() if callable(why) else why
-            return self.explanation(f"is {value}{': ' if reason else ''}{reason}")
+            return f"is {value}{': ' if reason else ''}{reason}"
 
-        return self._checks.answer(value, explain)
+        return self.conclude(value, outcome, decided_by)
 
-    def explanation(self, outcome: str) -> str:
-        shown = [f"  {_shown(call)}" for call in self._all[:_SHOWN_CALLS]]
-        if len(self._all) > _SHOWN_CALLS:
-            shown.append(f"  and {len(self._all) - _SHOWN_CALLS:,} more")
-        heading = "The agent called:" if shown else "The agent called no tools."
-        return "\n".join([f"{self._question} {outcome}", heading, *shown])
+    def conclude(self, value: bool, outcome: Callable[[], str], decided_by: Sequence[str]) -> bool:
+        __tracebackhide__ = True
+        tools = list(dict.fromkeys(decided_by or self._about))
+        check = FailedCheck(check=self._check, tools=tools)
+        return self._checks.answer(value, check, lambda: self._explanation(outcome(), tools))
+
+    def _explanation(self, outcome: str, tools: list[str]) -> str:
+        """However many calls there were, those that decided it are shown."""
+        ranked = sorted(range(len(self._all)), key=lambda n: self._all[n].name not in tools)
+        lines, last = [], -1
+        for place in sorted(ranked[:_SHOWN_CALLS]):
+            lines += [f"  ... {place - last - 1:,} more"] if place > last + 1 else []
+            lines.append(f"  {_shown(self._all[last := place])}")
+        if rest := len(self._all) - last - 1:
+            lines.append(f"  and {rest:,} more")
+        heading = "The agent called:" if lines else "The agent called no tools."
+        return "\n".join([f"{self._question} {outcome}", heading, *lines])
 
     def require_whole(self, flips: Callable[[list[str]], bool] = lambda names: True) -> None:
-        """`flips` says whether the answer would differ, had the doubtful requests run."""
+        """`flips` says whether the answer would differ, had the doubtful calls been made."""
         __tracebackhide__ = True
         unsure = [call for call in self._all if self._only_executed and self._may_have_run(call)]
         possible = [c.name for c in self._all if c.status != "requested" or self._may_have_run(c)]
-        self.require_sure(_unknown("outcome", unsure[0]) if unsure and flips(possible) else "")
+        unseen = self._snapshot.unseen_calls
+        # A check that names no tool, such as no_repeats, may still hold with the unseen calls.
+        holds_anyway = not self._about and None not in unseen
+        holds_anyway = holds_anyway and not flips([*self.names, *filter(None, unseen)])
+        doubt = _unknown("outcome", unsure[0]) if unsure and flips(possible) else ""
+        self.require_sure(doubt, despite_unseen=holds_anyway)
 
-    def require_sure(self, doubt: str) -> None:
+    def require_sure(self, doubt: str, *, despite_unseen: bool = False) -> None:
         __tracebackhide__ = True
         self._checks.rely_on(self._snapshot, "tools", self._question)
+        for name in () if despite_unseen else self._snapshot.unseen_calls:
+            if name is None or not self._about or name in self._about:
+                hole = unseen_call_hole(name)
+                self._checks.refuse(hole.code, f"{self._question} cannot be known. {hole.reason}")
         if doubt:
-            self._checks.refuse(f"{self._question} cannot be known. {doubt}")
+            self._checks.refuse("unrecorded_detail", f"{self._question} cannot be known. {doubt}")
 
     def search(self, wanted: Filter) -> tuple[list[ToolCall], str]:
         """The calls that fit, and why another might; that is empty if none could."""
@@ -188,8 +227,9 @@ class ToolQuery:
         if not holds([call.name for call in self._all if call.status != "requested"]):
             asked = [c.name for c in self._all if c.status == "requested" and c.name in names]
             self._checks.warn(
+                "only_requested",
                 f"{self._question} rests on a request for {listed(asked)} that was never seen to "
-                "run. Use tools.executed to require that it ran."
+                "run. Use tools.executed to require that it ran.",
             )
 
     def warn_if_misspelt(self, names: list[str]) -> None:
@@ -199,8 +239,9 @@ class ToolQuery:
             pieces = [each for each in re.split(r"[\s,;|]+", name.lower()) if each in by_lower]
             if near := pieces or difflib.get_close_matches(name.lower(), by_lower, 1, 0.8):
                 self._checks.warn(
+                    "misspelt_tool",
                     f"{self._question} names {name!r}, which the model was not offered. "
-                    f"Did you mean {by_lower[near[0]]!r}?"
+                    f"Did you mean {by_lower[near[0]]!r}?",
                 )
 
     def _may_have_run(self, call: ToolCall) -> bool:
@@ -208,6 +249,11 @@ class ToolQuery:
 
 
 def _unknown(what: str, call: ToolCall) -> str:
+    if what == "valid arguments":
+        return (
+            f"The model's arguments for {call.name} are not valid JSON: {brief(call.arguments)}. "
+            "Decorate the tool with @kensa.record_tool_call, so that those it ran with are seen."
+        )
     if call.status == "requested" and what != "arguments":
         cure = _CURES["outcome"]
         return f"The model asked for {call.name}, and nothing shows whether it ran. {cure}"

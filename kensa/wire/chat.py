@@ -1,16 +1,20 @@
 """OpenAI's Chat Completions and embeddings, and the servers that copy them."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kensa.wire.shapes import (
+    UNREADABLE,
     Api,
     Json,
     Reply,
     call_part,
     message,
     objects,
+    offered_tools,
     openai_usage,
     parsed,
     result_part,
@@ -22,10 +26,30 @@ from kensa.wire.shapes import (
 
 def _read_messages(request: Json) -> Iterator[Json]:
     for each in objects(request.get("messages")):
-        if each.get("role") == "tool":
-            yield message("tool", [result_part(each.get("tool_call_id"), each.get("content"))])
+        if each.get("role") in ("tool", "function"):
+            call_id, content = _id_of(each.get("tool_call_id")), each.get("content")
+            yield message("tool", [result_part(call_id, content, name=each.get("name"))])
         else:
-            yield message(str(each.get("role")), text_parts(each.get("content")))
+            calls = [part for call in _calls_in(each) if (part := _call(call))]
+            yield message(str(each.get("role")), text_parts(each.get("content")) + calls)
+
+
+def _calls_in(said: Json) -> list[Json]:
+    legacy = [{"function": said["function_call"]}] if said.get("function_call") else []
+    return said.get("tool_calls") or legacy
+
+
+def _call(call: Json) -> Json | None:
+    detail = call.get("function") or call.get("custom") or {}
+    arguments = detail.get("arguments") if call.get("function") else detail.get("input")
+    return (
+        call_part(_id_of(call.get("id")), detail["name"], arguments) if detail.get("name") else None
+    )
+
+
+def _id_of(given: Any) -> Any:
+    """Some servers spell out the absence of an id."""
+    return None if given in ("", "null", "None") else given
 
 
 def _read_reply(body: Json) -> Reply:
@@ -37,39 +61,74 @@ def _read_reply(body: Json) -> Reply:
     )
     for choice in () if reply.error and not body.get("choices") else body["choices"]:
         said = choice["message"]
-        reply.finish_reason = reply.finish_reason or choice.get("finish_reason")
+        finish_reason = "refusal" if said.get("refusal") else choice.get("finish_reason")
+        reply.finish_reason = reply.finish_reason or finish_reason
         reply.parts += text_parts(said.get("content") or said.get("refusal"))
-        legacy = [{"function": said["function_call"]}] if said.get("function_call") else []
-        for call in said.get("tool_calls") or legacy:
-            if (function := call.get("function")) and function.get("name"):
-                arguments = parsed(function.get("arguments"))
-                reply.parts.append(call_part(call.get("id"), function["name"], arguments))
-            elif (custom := call.get("custom")) and custom.get("name"):
-                reply.parts.append(call_part(call.get("id"), custom["name"], custom.get("input")))
-            else:
+        for call in _calls_in(said):
+            if (part := _call(call)) is None:
                 reply.unknown_calls.append(str(call.get("type")))
+            elif call.get("function"):
+                reply.parts.append(part | {"arguments": parsed(part["arguments"])})
+            else:
+                reply.parts.append(part)
     return reply
+
+
+class _Fragment:
+    def __init__(self, delta: Json) -> None:
+        self.id = _id_of(delta.get("id"))
+        self.kind = "custom" if delta.get("custom") else delta.get("type")
+        detail = delta.get("function") or delta.get("custom") or {}
+        self.name = detail.get("name") or ""
+        given = detail.get("arguments", detail.get("input"))
+        self.text = json.dumps(given) if isinstance(given, dict | list) else given or ""
 
 
 class _StreamedCall:
     def __init__(self) -> None:
         self.id: str | None = None
         self.kind = "function"
-        self.name = ""
+        self.names: list[str] = []
         self.pieces: list[str] = []
+        self.is_named_again = False
 
-    def add(self, delta: Json) -> None:
-        self.id = delta.get("id") or self.id
-        self.kind = "custom" if delta.get("custom") else delta.get("type") or self.kind
-        detail = delta.get(self.kind) or {}
-        if (name := detail.get("name") or "") != self.name:  # Some servers repeat it whole.
-            self.name += name
-        self.pieces.append(detail.get("arguments") or detail.get("input") or "")
+    def ends_before(self, fragment: _Fragment) -> bool:
+        """Some servers give all calls one index and id, or none, or repeat a name throughout."""
+        if self.id and fragment.id and fragment.id != self.id:
+            return bool(fragment.name) or not fragment.text
+        if self.pieces and fragment.name and self.names:
+            if fragment.name not in (self.names[-1], "".join(self.names)):
+                return True
+            self.is_named_again = True
+        return (
+            self.is_named_again
+            and fragment.text.lstrip().startswith("{")
+            and self.pieces[-1].rstrip().endswith("}")
+            and isinstance(parsed("".join(self.pieces)), dict)
+        )
 
-    def whole(self) -> Json:
-        text = "".join(self.pieces)
-        detail = {"name": self.name, "arguments": text, "input": text}
-        return {"id": self.id, "type": self.kind, self.kind: detail}
+    def add(self, fragment: _Fragment) -> None:
+        self.id = self.id or fragment.id
+        self.kind = fragment.kind or self.kind
+        if fragment.name and fragment.name not in (*self.names[-1:], "".join(self.names)):
+            self.names.append(fragment.name)
+        if fragment.text:
+            self.pieces.append(fragment.text)
+            self.is_named_again = False
+
+    def whole(self, offered: list[str]) -> Iterator[Json]:
+        """Names with no arguments between them are one name in pieces, or calls that take none."""
+        text, names = "".join(self.pieces), self.names
+        if "".join(names) in offered or not names:
+            names = ["".join(names)]
+        elif names[1:] and not set(names) <= set(offered):
+            yield {"type": f"a call or calls named {' + '.join(names)}"}
+            return
+        for place, name in enumerate(names, 1):
+            own = text if place == len(names) else ""
+            if name or own:
+                detail = {"name": name, "arguments": own, "input": own}
+                yield {"id": self.id, "type": self.kind, self.kind: detail}
 
 
 class _StreamedChoice:
@@ -80,32 +139,42 @@ class _StreamedChoice:
         self.finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
-        delta = choice.get("delta") or {}
+        delta = choice.get("delta") or choice.get("message") or {}
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         self.text.append(text_of(delta.get("content") or delta.get("refusal")))
-        legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
-        for piece in delta.get("tool_calls") or legacy:
-            call = self.latest.get(piece.get("index"))
-            # Some servers give every call the same index, or none: a new id is a new call.
-            if call is None or (call.id and piece.get("id") and piece["id"] != call.id):
-                call = self.latest[piece.get("index")] = _StreamedCall()
-                self.calls.append(call)
-            call.add(piece)
+        for piece in _calls_in(delta):
+            fragment, index = _Fragment(piece), piece.get("index")
+            call = self.latest.get((index, fragment.id)) or self.latest.get(index)
+            if call is None and self.calls and index is None and not fragment.name:
+                call = self.calls[-1]
+            if call is None or call.ends_before(fragment):
+                is_twin = call is not None and call.is_named_again and not fragment.name
+                names = call.names if call and is_twin else []
+                self.calls.append(call := _StreamedCall())
+                call.names += names
+            call.add(fragment)
+            self.latest[index] = call
+            if call.id:
+                self.latest[index, call.id] = call
 
-    def whole(self) -> Json:
-        said = {"content": "".join(self.text), "tool_calls": [call.whole() for call in self.calls]}
+    def whole(self, offered: list[str]) -> Json:
+        calls = [each for call in self.calls for each in call.whole(offered)]
+        said = {"content": "".join(self.text), "tool_calls": calls}
         return {"message": said, "finish_reason": self.finish_reason}
 
 
-def _read_stream(events: Iterable[Json]) -> Reply:
+def _read_stream(events: Iterable[Json], request: Json) -> Reply:
     body: Json = {}
     choices: dict[Any, _StreamedChoice] = defaultdict(_StreamedChoice)
     for event in events:
-        body |= {key: event[key] for key in ("id", "model", "usage", "error") if event.get(key)}
+        body |= {key: value for key, value in event.items() if value and key != "choices"}
         for choice in objects(event.get("choices")):
-            choices[choice.get("index")].add(choice)
-    reply = _read_reply(body | {"choices": [choice.whole() for choice in choices.values()]})
+            choices[choice.get("index") or 0].add(choice)
+    offered = offered_tools(request)
+    reply = _read_reply(body | {"choices": [choice.whole(offered) for choice in choices.values()]})
     reply.is_whole = bool(choices) and all(choice.finish_reason for choice in choices.values())
+    if not (choices or reply.error or body.get("id")):
+        reply.unknown_calls.append(UNREADABLE)
     return reply
 
 
@@ -123,11 +192,12 @@ CHAT = Api(
     read_messages=_read_messages,
     read_reply=_read_reply,
     read_stream=_read_stream,
+    last_event=re.compile(rb"data: ?\[DONE\]"),
 )
 EMBEDDINGS = Api(
     operation="embeddings",
     provider="openai",
     read_messages=lambda request: (),
     read_reply=_read_embeddings,
-    read_stream=lambda events: Reply(),
+    read_stream=lambda events, request: Reply(),
 )

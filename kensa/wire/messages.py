@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from collections import defaultdict
+import re
 from collections.abc import Iterable, Iterator
 
 from kensa.traces.calls import CACHE_WRITE_1H_TOKENS, WEB_SEARCHES
@@ -28,10 +28,12 @@ def _read_messages(request: Json) -> Iterator[Json]:
     if system := text_parts(request.get("system")):
         yield message("system", system)
     for each in objects(request.get("messages")):
-        blocks = objects(each.get("content"))
+        blocks = list(objects(each.get("content")))
         if results := [_result(block) for block in blocks if block.get("type") == "tool_result"]:
             yield message("tool", results)
-        if (said := text_parts(each.get("content"))) or not results:
+        uses = (block for block in blocks if block.get("type") == "tool_use")
+        calls = [call_part(use.get("id"), use.get("name"), use.get("input")) for use in uses]
+        if (said := text_parts(each.get("content")) + calls) or not results:
             yield message(str(each.get("role")), said)
 
 
@@ -83,33 +85,37 @@ def _usage(usage: Json) -> Json:
     return attributes and attributes | {key: count for key, count in extras.items() if count}
 
 
-def _read_stream(events: Iterable[Json]) -> Reply:
+def _read_stream(events: Iterable[Json], request: Json) -> Reply:
     body: Json = {}
     usage: Json = {}
-    blocks: dict[object, Json] = {}
-    pieces: dict[object, list[str]] = defaultdict(list)
+    blocks: list[tuple[Json, list[str]]] = []
+    by_index: dict[object, list[str]] = {}
     for event in events:
         kind, delta = event.get("type"), event.get("delta") or {}
         if kind == "message_start":
             body |= event["message"]
             usage |= body.get("usage") or {}
         elif kind == "content_block_start":
-            blocks[event["index"]] = event["content_block"]
+            # The SDK appends each block, whatever its index, which some servers never raise.
+            by_index[event.get("index")] = []
+            blocks.append((event["content_block"], by_index[event.get("index")]))
         elif kind == "content_block_delta":
-            pieces[event["index"]].append(delta.get("text") or delta.get("partial_json") or "")
+            by_index[event.get("index")].append(
+                delta.get("text") or delta.get("partial_json") or ""
+            )
         elif kind == "message_delta":
             body["stop_reason"] = delta.get("stop_reason")
             # Running totals: they replace the earlier ones.
             usage |= {k: v for k, v in (event.get("usage") or {}).items() if v is not None}
         elif kind == "error":
             body["error"] = event.get("error") or event
-    for index, block in blocks.items():
-        if streamed := "".join(pieces[index]):
+    for block, pieces in blocks:
+        if streamed := "".join(pieces):
             block |= {"text": block.get("text", "") + streamed}
             if block.get("type") in _CALLS:
                 block["input"] = parsed(streamed)
     is_whole = bool(body.get("stop_reason"))
-    content = [*(body.get("content") or []), *blocks.values()]
+    content = [*(body.get("content") or []), *(block for block, _ in blocks)]
     reply = _read_reply(body | {"content": content, "usage": usage if is_whole else None})
     reply.is_whole = is_whole
     return reply
@@ -121,4 +127,5 @@ MESSAGES = Api(
     read_messages=_read_messages,
     read_reply=_read_reply,
     read_stream=_read_stream,
+    last_event=re.compile(rb"message_stop"),
 )

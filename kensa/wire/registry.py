@@ -1,7 +1,29 @@
-"""Knows a model API by its host or its path."""
+"""Knows a model API by a request's path, fields and host. An API is one row here."""
 
+import json
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from urllib.parse import parse_qs
 
+from kensa.wire.chat import CHAT, EMBEDDINGS
+from kensa.wire.exchange import WireRequest
+from kensa.wire.messages import MESSAGES
+from kensa.wire.responses import RESPONSES
+from kensa.wire.shapes import Api, Json, objects
+
+# The end of the path, and the fields that tell the API from a shop's own /messages.
+_ROUTES = [
+    (re.compile(f"{ending}/?$"), fields, api)
+    for ending, fields, api in (
+        ("/chat/completions", {"messages"}, CHAT),
+        ("/responses", {"model"}, RESPONSES),
+        ("/responses", {"prompt"}, RESPONSES),
+        ("/messages", {"model", "messages"}, MESSAGES),
+        ("/embeddings", {"model", "input"}, EMBEDDINGS),
+    )
+]
+_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 # The values are the providers' names in genai-prices.
 _PROVIDERS = {
     "api.openai.com": "openai",
@@ -34,6 +56,49 @@ _FREE_PATH = re.compile(
     r"/(?:files|uploads|vector_stores|moderations|models|conversations|containers|skills"
     r"|count_tokens|input_tokens|traces/ingest|oauth)(?:/|$)"
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRoute:
+    api: Api
+    provider: str
+    model: str
+    body: Json
+
+
+def route_of(request: WireRequest) -> ModelRoute | None:
+    """None unless the request is to a model API that Kensa can read."""
+    if request.method != "POST":
+        return None
+    for path, fields, api in _ROUTES:
+        if found := path.search(request.path):
+            try:
+                body = json.loads(request.body)
+            except (ValueError, RecursionError):
+                return None
+            if isinstance(body, dict) and fields <= body.keys():
+                model = found.groupdict().get("model") or body.get("model") or ""
+                provider = provider_at(request.host) or api.provider
+                return ModelRoute(api=api, provider=provider, model=str(model), body=body)
+    return None
+
+
+def credentials_in(request: WireRequest, body: Json) -> Iterator[str]:
+    for name in _CREDENTIAL_HEADERS:
+        yield request.headers.get(name, "").rpartition(" ")[2]
+    yield from parse_qs(request.query).get("key", ())
+    for server in objects(body.get("mcp_servers")):
+        yield str(server.get("authorization_token") or "")
+
+
+def is_at_provider(request: WireRequest) -> bool:
+    """At a provider's own host, or sent by its SDK to any other."""
+    sdk = request.headers.get("user-agent", "").removeprefix("Async")
+    return (
+        provider_at(request.host) is not None
+        or sdk.startswith(("OpenAI", "Anthropic"))
+        or "anthropic-version" in request.headers
+    )
 
 
 def provider_at(host: str) -> str | None:

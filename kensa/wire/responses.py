@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from kensa.traces.calls import WEB_SEARCHES
@@ -44,6 +45,11 @@ def _read_messages(request: Json) -> Iterator[Json]:
             yield message("tool", [_result(item)])
         elif "role" in item:
             yield message(str(item["role"]), text_parts(item.get("content")))
+        elif item.get("type") in ("function_call", "custom_tool_call"):
+            arguments = item.get("arguments", item.get("input"))
+            yield message(
+                "assistant", [call_part(item.get("call_id"), item.get("name"), arguments)]
+            )
         else:
             yield message("assistant", [])
 
@@ -53,7 +59,7 @@ def _read_reply(body: Json) -> Reply:
         id=body.get("id"),
         model=body.get("model"),
         usage=openai_usage(body.get("usage"), "input_tokens", "output_tokens"),
-        finish_reason=body.get("status"),
+        finish_reason=(body.get("incomplete_details") or {}).get("reason") or body.get("status"),
         error=body.get("error"),
     )
     if body.get("status") in ("queued", "in_progress"):
@@ -98,19 +104,24 @@ def _result(item: Json) -> Json:
     return result_part(item.get("call_id") or item.get("id"), content, is_error=failed)
 
 
-def _read_stream(events: Iterable[Json]) -> Reply:
+def _read_stream(events: Iterable[Json], request: Json) -> Reply:
     body: Json = {}
-    items: dict[object, Json] = {}
+    begun: dict[object, Json] = {}
+    done: list[Json] = []
     is_whole = False
     for event in events:
         kind = event.get("type")
         body |= event.get("response") or {}
-        if kind in ("response.output_item.added", "response.output_item.done"):
-            items[event.get("output_index", event["item"].get("id"))] = event["item"]
+        if kind == "response.output_item.added":
+            begun[event.get("output_index")] = event["item"]
+        elif kind == "response.output_item.done":
+            begun.pop(event.get("output_index"), None)
+            done.append(event["item"])
         elif kind == "error" or event.get("error"):
             body["error"] = event.get("error") or event
         is_whole |= kind in _LAST_EVENTS
-    body["output"] = body.get("output") or list(items.values())
+    # An agent may act on either, and some servers leave items out of the last event.
+    body["output"] = max(body.get("output") or [], [*done, *begun.values()], key=len)
     reply = _read_reply(body if is_whole else body | {"status": None, "usage": None})
     reply.is_whole = is_whole
     return reply
@@ -122,4 +133,5 @@ RESPONSES = Api(
     read_messages=_read_messages,
     read_reply=_read_reply,
     read_stream=_read_stream,
+    last_event=re.compile(rb"response\.(?:completed|incomplete|failed)"),
 )

@@ -1,12 +1,14 @@
 """What every API's reader produces, and the pieces that they share."""
 
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 Json = dict[str, Any]
+
+UNREADABLE = "unreadable reply"
 
 
 @dataclass
@@ -23,13 +25,25 @@ class Reply:
     """False for a stream that stopped before the model had finished."""
 
 
+def offered_tools(request: Json) -> list[str]:
+    tools = (*objects(request.get("tools")), *objects(request.get("functions")))
+    described = (tool.get("function") or tool.get("custom") or tool for tool in tools)
+    return [str(name) for tool in described if (name := tool.get("name") or tool.get("type"))]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Api:
     operation: str
     provider: str
+    """Whose it is, at a host that Kensa does not know."""
     read_messages: Callable[[Json], Iterable[Json]]
+    """A request's whole conversation, with the calls and results in it."""
     read_reply: Callable[[Json], Reply]
-    read_stream: Callable[[Iterable[Json]], Reply]
+    read_stream: Callable[[Iterable[Json], Json], Reply]
+    """Takes the stream's events, and the request."""
+    offered_tools: Callable[[Json], list[str]] = offered_tools
+    last_event: re.Pattern[bytes] | None = None
+    """Marks the event at which a client may stop reading."""
 
 
 def message(role: str, parts: list[Json]) -> Json:
@@ -52,11 +66,11 @@ def call_part(call_id: Any, name: Any, arguments: Any) -> Json:
     return {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
 
 
-def result_part(call_id: Any, content: Any, *, is_error: bool = False) -> Json:
+def result_part(call_id: Any, content: Any, *, name: Any = None, is_error: bool = False) -> Json:
     if isinstance(content, list) and content and all("text" in each for each in objects(content)):
         content = text_of(content) or content
     part = {"type": "tool_call_response", "id": call_id, "response": content}
-    return part | {"is_error": True} if is_error else part
+    return part | ({"name": name} if name else {}) | ({"is_error": True} if is_error else {})
 
 
 def parsed(arguments: Any) -> Any:
@@ -64,8 +78,8 @@ def parsed(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return arguments
     try:
-        return msgspec.json.decode(arguments or "{}")
-    except (msgspec.DecodeError, RecursionError):
+        return json.loads(arguments.strip() or "{}")
+    except (ValueError, RecursionError):
         return arguments
 
 
@@ -92,9 +106,3 @@ def openai_usage(usage: Json | None, input_name: str, output_name: str) -> Json:
         cache_read=details.get("cached_tokens"),
         cache_write=details.get("cache_write_tokens"),
     )
-
-
-def offered_tools(request: Json) -> list[str]:
-    tools = (*objects(request.get("tools")), *objects(request.get("functions")))
-    described = (tool.get("function") or tool.get("custom") or tool for tool in tools)
-    return [str(name) for tool in described if (name := tool.get("name") or tool.get("type"))]

@@ -47,7 +47,8 @@ def test_async_clients_and_unchanged_requests(model, api, stream):
     CASE.run(agent)
     with Trial() as trial:
         CASE.run(agent)
-        assert trial.tools.names == ["lookup"]
+        assert (trial.tools.names, trial.trace.llm_turns) == (["lookup"], 1)
+        assert not trial.trace.incomplete
     trial.passed()
     unwatched, watched = (entry.request for entry in model.log)
     varying = {"idempotency-key": None, "x-client-request-id": None}

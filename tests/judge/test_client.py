@@ -29,7 +29,7 @@ def ask():
 def pauses(monkeypatch):
     taken = []
     clock = SimpleNamespace(sleep=taken.append, monotonic=time.monotonic)
-    monkeypatch.setattr(client, "time", clock)
+    monkeypatch.setattr(client, "clock", clock)
     return taken
 
 

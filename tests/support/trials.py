@@ -12,6 +12,7 @@ from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.trial.open_trial import OpenTrial
+from real_hosts import names_lead_to_loopback
 from scripted_model import Call, Reply, ScriptedModel
 
 CASE = kensa_case(id="refund", input="Refund order 7")
@@ -57,7 +58,7 @@ class Trial:
         assert self.fault, f"no fault; the test raised {self.error!r}"
         assert self.fault.kind == kind, self.fault
         for word in words:
-            assert word in self.fault.message
+            assert word in self.fault.message, self.fault
 
     @property
     def stored(self):
@@ -101,6 +102,20 @@ def http_library(sdk):
 
 
 class Model(ScriptedModel):
+    """Its clients use their provider's real host name."""
+
+    def __enter__(self):
+        self._names = names_lead_to_loopback()
+        self._names.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *raised):
+        super().__exit__(*raised)
+        self._names.__exit__(None, None, None)
+
+    def url_at(self, host):
+        return self.url.replace("127.0.0.1", host)
+
     def client(self, api="chat", *, is_async=False, **options):
         sdk = __import__("anthropic" if api == "messages" else "openai")
         name = ("Async" if is_async else "") + ("Anthropic" if api == "messages" else "OpenAI")
@@ -108,7 +123,11 @@ class Model(ScriptedModel):
             http = http_library(sdk)
             kind = http.AsyncClient if is_async else http.Client
             options["http_client"] = kind(verify=_tls(), headers={"connection": "close"})
-        url = self.url if api == "messages" else f"{self.url}/v1"
+        url = (
+            self.url_at("api.anthropic.com")
+            if api == "messages"
+            else f"{self.url_at('api.openai.com')}/v1"
+        )
         return getattr(sdk, name)(**{"base_url": url, "api_key": KEY, "max_retries": 0} | options)
 
 

@@ -177,3 +177,11 @@ def test_equal_calls_at_once_each_count_once_in_any_order(times, tokens, id, ran
     random.shuffle(spans)
     calls = normalise(spans)
     assert (len(calls.turns), len(calls.tools), calls.tool_gaps) == (len(times), len(times), [])
+
+
+@pytest.mark.parametrize("blank", [{}, {"tokens": None, "reply": None}])
+def test_a_chain_of_turns_that_each_ended_before_the_next_is_no_nest(blank):
+    spans = [model(0, 5, **blank)]
+    for start in (10, 20, 30):
+        spans.append(model(start, start + 5, parent=spans[-1], **blank))
+    assert len(normalise(spans).turns) == 4

@@ -1,11 +1,13 @@
 from kensa import record_llm_call, record_span, record_tool_call
 from kensa.core.files import encode
+from kensa.records.events import TrialStarted
 from kensa.records.settings import Settings
-from kensa.trial.evidence import salvage
+from kensa.records.trial import TrialId
+from kensa.results.lost_trials import lost_trial
 from trials import Trial
 
 
-def test_steps_nest_and_a_lost_trial_keeps_them_but_no_totals():
+def test_steps_nest_and_a_lost_trial_keeps_them_but_no_totals(tmp_path):
     def agent():
         with record_span("plan"), record_tool_call("ask"), record_llm_call(cost_usd=0.25):
             return {"said": float("nan")}
@@ -15,7 +17,10 @@ def test_steps_nest_and_a_lost_trial_keeps_them_but_no_totals():
     steps = [(step.kind, step.depth) for step in trial.evidence.steps]
     assert steps == [("input", 0), ("span", 0), ("tool", 1), ("model", 2), ("output", 0)]
     assert trial.evidence.steps[-1].text == '{"said":"nan"}'
-    lost = salvage(trial.spans, Settings())
+    identity, log = TrialId(test="t", case="c", index=1), tmp_path / "log.jsonl"
+    events = [TrialStarted(id=identity, log=log.name), *trial.spans]
+    log.write_bytes(b"".join(encode(event) + b"\n" for event in events))
+    lost = lost_trial(identity, log, Settings(), "crash", "It died.")
     assert (len(lost.steps), lost.known_spend_usd, lost.cost_usd, lost.tools) == (
         3,
         0.25,

@@ -3,16 +3,19 @@ import contextlib
 import contextvars
 import http.client
 import json
+import platform
 import queue
 import socket
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 from kensa import record_llm_call, record_tool_call
+from kensa.capture import install
 from kensa.capture.roles import acting_as
 from kensa.trial import background_work
 from kensa.trial.harness import run_to_completion
@@ -177,6 +180,40 @@ def test_a_database_beside_a_captured_call_leaves_the_trace_whole(model):
     trial.passed()
 
 
+@pytest.mark.parametrize(
+    ("offered", "marker", "passes"),
+    [([], {}, False), ([], {"trust_trace": True}, True), (["refund"], {}, True)],
+)
+def test_unexplained_io_is_a_hole_if_no_tool_shows_at_all(model, offered, marker, passes):
+    tools = [{"type": "function", "function": {"name": name}} for name in offered]
+    model.script = lambda request: Reply("Safe.")
+    with Trial(**marker) as trial:
+        trial.run(lambda: [ask(model.client(), tools=tools), connect(model)])
+        assert trial.trace.llm_turns == 1
+        assert trial.tools.exclude("refund")
+    trial.passed() if passes else trial.errored("trace", "no tool at all", "trust_trace")
+
+
+def test_a_model_call_and_an_sdks_look_at_the_system_are_explained(model):
+    model.script = lambda request: Reply("Hello.")
+    with Trial() as trial:
+        trial.run(lambda: [platform._Processor.from_subprocess(), ask(model.client())])
+        assert trial.tools.exclude("refund")
+    trial.passed()
+
+
+def test_a_patch_that_fails_leaves_a_hole_and_the_import_whole(tmp_path, monkeypatch):
+    (tmp_path / "newer_library.py").write_text("VERSION = 9")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    install.when_imported({"newer_library": lambda module: module.Client})
+    with mock.patch.dict(install.failed_patches), Trial() as trial:
+        assert __import__("newer_library").VERSION == 9
+        trial.run(lambda: use("lookup"))
+        trial.tools.exclude("refund")
+    trial.errored("trace", "newer_library", "has no attribute 'Client'")
+
+
 def test_io_with_no_model_call_hides_turns_but_not_recorded_tools(model):
     with Trial() as trial:
         trial.run(lambda: [connect(model), use("lookup")])
@@ -203,6 +240,11 @@ def test_a_model_reached_by_an_unread_route(model, route):
         trial.run(lambda: [ask(model.client()), reach()])
         assert trial.trace.cost_usd < 1
     trial.errored("trace", "a route that Kensa cannot read")
+    for trusted in (False, True):
+        with Trial(trust_trace=trusted) as trial:
+            trial.run(lambda: [use("lookup"), ask(model.client()), reach()])
+            assert trial.tools.exclude("refund")
+        trial.passed() if trusted else trial.errored("trace", "a route that Kensa cannot read")
     with Trial() as trial:
         trial.run(recorded)
         assert trial.trace.cost_usd == 1

@@ -6,7 +6,9 @@ from opentelemetry import trace
 from kensa import record_tool_call
 from kensa.core.errors import UsageError
 from kensa.pytest import judge
-from trials import CASE, Trial
+from kensa.records.trial import FailedCheck
+from scripted_model import Call, Reply
+from trials import CASE, Trial, ask
 
 
 @record_tool_call("refund")
@@ -44,11 +46,53 @@ def test_embeddings_alone_say_nothing_of_tools(model):
     trial.passed(warning="only embeddings")
 
 
-def test_a_false_check_with_no_assert_is_warned_of():
+def test_a_false_check_with_no_assert_fails():
     with Trial() as trial:
         trial.run(refund)
-        trial.tools.exclude("refund")
-    trial.passed(warning="refund was called. Nothing uses that answer")
+        trial.tools.include("refund")
+        trial.tools.exclude(["close", "refund"])
+    assert (type(trial.error), trial.fault) == (AssertionError, None)
+    assert "refund was called" in trial.error.__notes__[0]
+    assert trial.open.failed_check == FailedCheck(check="exclude", tools=["refund"])
+
+
+def test_a_failed_check_shows_the_call_that_decided_it_in_a_long_trial():
+    def agent():
+        for _ in range(300):
+            with record_tool_call("lookup"):
+                pass
+        refund()
+
+    with Trial() as trial:
+        trial.run(agent)
+        assert trial.tools.exclude("refund")
+    assert trial.error.__notes__[0].endswith("  ... 289 more\n  refund()")
+
+
+def test_a_structured_answer_is_no_tool_unless_a_check_names_it(model):
+    model.script = lambda request: Reply(calls=[Call("final_result", {"ok": True})])
+    with Trial() as trial:
+        trial.run(lambda: [ask(model.client()) for _ in range(2)])
+        assert trial.tools.no_repeats()
+        assert not trial.tools.exclude("final_result")
+    trial.passed()
+    assert trial.evidence.tools == []
+    assert "tool" not in [step.kind for step in trial.evidence.steps]
+
+
+def test_a_tool_decorated_in_an_earlier_test_says_nothing_of_this_one(model):
+    model.script = lambda request: Reply(calls=[Call("send_mail")])
+
+    def check(*, decorating):
+        with Trial() as trial:
+            if decorating:
+                record_tool_call("send_mail")(print)
+            trial.run(lambda: ask(model.client()))
+            assert trial.tools.executed.exclude("send_mail")
+        return trial
+
+    check(decorating=True).passed()
+    check(decorating=False).errored("trace", "whether it ran")
 
 
 def test_a_failed_judgement_with_no_assert_is_warned_of():

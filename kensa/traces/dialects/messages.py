@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from kensa.traces.calls import CALL_KEY
 from kensa.traces.dialects.values import as_dict, as_list, first, first_text, parsed
 
 _ENVELOPES = ("messages", "choices", "generations", "candidates", "contents", "message", "output")
@@ -21,11 +22,8 @@ class ToolRequest:
     id: str | None
     arguments: Any
     """None if they were not recorded."""
-
-    @property
-    def key(self) -> str | None:
-        """What its result is filed under. Gemini gives no ids."""
-        return self.id or self.name
+    key: str | None
+    """What its result is filed under: capture's key, else its id, else its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +47,7 @@ class Content:
     """False if nothing in them could be read as a message."""
     requests: list[ToolRequest] = field(default_factory=list)
     results: dict[str, list[Result]] = field(default_factory=dict)
-    """By `Request.key`, and only those that follow the last request with that key."""
+    """By `ToolRequest.key`, and only those that follow the last request with that key."""
     texts: dict[str, str] = field(default_factory=dict)
     """The last thing that each role said."""
     said: list[Said] = field(default_factory=list)
@@ -148,7 +146,7 @@ def _read_part(part: Any, content: Content) -> str | None:
     elif reply := as_dict(first(part, "function_response", "functionResponse")):
         _add_result(first_text(reply, "id", "name"), reply.get("response"), False, content)
     elif kind.endswith(_RESULTS):
-        key = first_text(part, "tool_use_id", "call_id", "toolCallId", "id", "name")
+        key = first_text(part, CALL_KEY, "tool_use_id", "call_id", "toolCallId", "id", "name")
         value = first(part, "response", "result", "output", "content", kind)
         failed = bool(part.get("is_error"))
         if kind == "tool-result" and isinstance(value, dict) and "value" in value:
@@ -174,7 +172,9 @@ def _request(call: dict[str, Any]) -> ToolRequest:
     ):
         name = kind.removesuffix("_call")  # A hosted tool, such as web_search_call.
     arguments = first(inner, "arguments", "input", "args", "action")
-    return ToolRequest(name, first_text(call, "call_id", "toolCallId", "id"), parsed(arguments))
+    call_id = first_text(call, "call_id", "toolCallId", "id")
+    key = first_text(call, CALL_KEY) or call_id or name
+    return ToolRequest(name, call_id, parsed(arguments), key)
 
 
 def _add_request(request: ToolRequest, content: Content) -> None:

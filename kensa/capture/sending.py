@@ -1,0 +1,79 @@
+"""What every HTTP adapter does around a request: account for it, capture it, or replay it."""
+
+import json
+from dataclasses import dataclass
+
+from kensa.capture.audit import in_flight, reach_model
+from kensa.capture.model_request import ModelRequest
+from kensa.capture.sink import Sink
+from kensa.wire.exchange import WireRequest
+from kensa.wire.registry import is_at_provider, route_of, runs_a_model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Served:
+    """A recorded reply. The adapter turns `error` into an exception of its own library."""
+
+    status: int | None
+    """None if no reply came."""
+    headers: dict[str, str]
+    body: bytes = b""
+    error: str | None = None
+    """What ended the connection, before or after the body: its class, a colon, its message."""
+
+
+class Sending:
+    """Entered around the library's own sending, which is skipped if there is a `served` reply."""
+
+    def __init__(
+        self, sink: Sink, request: WireRequest, transport_errors: tuple[type[BaseException], ...]
+    ) -> None:
+        self.captured: ModelRequest | None = None
+        self.served: Served | None = None
+        self._sink = sink
+        self._request = request
+        self._transport_errors = transport_errors
+        self._outer = in_flight.get()
+
+    def __enter__(self) -> "Sending":
+        # One library may send through another, or through itself again.
+        if self._outer is None or self._outer.body != self._request.body:
+            self._account()
+        in_flight.set(self._request)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        in_flight.set(self._outer)
+        if error is not None and self.captured:
+            self.captured.unanswered(error, cut_off=isinstance(error, self._transport_errors))
+
+    def _account(self) -> None:
+        sink, request = self._sink, self._request
+        route = route_of(request)
+        is_explained = route is not None or is_at_provider(request)
+        sink.did_io(f"sent a request to {request.host}", explained=is_explained)
+        if route:
+            self.captured = ModelRequest(sink, request, route)
+            self.served = _recorded(sink, self.captured) if sink.replaying else None
+        elif runs_a_model(request.method, request.path, at_provider=is_explained):
+            reach_model(sink, f"{request.host}{request.path}")
+
+
+def _recorded(sink: Sink, captured: ModelRequest) -> Served:
+    found = sink.recorded_reply(captured.actor, captured.path, captured.request)
+    no_retry = {"x-should-retry": "false"}
+    if isinstance(found, str):
+        # An exception from here would be taken for a lost connection, and retried.
+        body = json.dumps({"error": {"type": "kensa_replay", "message": found}}).encode()
+        return Served(
+            status=400, headers={"content-type": "application/json"} | no_retry, body=body
+        )
+    exchange, retried = found
+    if exchange.status is None:
+        return Served(status=None, headers={}, error=exchange.response)
+    headers = {"content-type": exchange.content_type}
+    if exchange.status >= 400:
+        # The SDKs obey these, so a recorded retry happens again, and without its wait.
+        headers |= {"retry-after-ms": "1"} if retried else no_retry
+    body = exchange.response.encode()
+    return Served(status=exchange.status, headers=headers, body=body, error=exchange.broken_by)

@@ -1,0 +1,114 @@
+"""A request to a model API and its reply, as bytes that belong to no HTTP library."""
+
+import contextlib
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from kensa.wire.framing import frames_of
+from kensa.wire.shapes import UNREADABLE, Api, Json, Reply, objects
+
+# Longer than any mark of a last event, which may be split over two chunks.
+_TAIL_BYTES = 64
+_LINE_ENDED = re.compile(rb"(?:[}\]] *|\n)\r?\n\Z")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WireRequest:
+    method: str
+    host: str
+    path: str
+    query: str
+    headers: Mapping[str, str]
+    """Names are in lower case."""
+    body: bytes
+    """Empty for an upload that is streamed, which cannot be read without using it up."""
+
+
+def wire_request(
+    method: str, url: str, headers: Iterable[tuple[Any, Any]], body: object
+) -> WireRequest:
+    parts = urlsplit(url)
+    if isinstance(body, str):
+        body = body.encode("utf-8", "replace")
+    return WireRequest(
+        method=method.upper(),
+        host=parts.hostname or "",
+        path=unquote(parts.path),
+        query=parts.query,
+        headers=lower_case(headers),
+        body=bytes(body) if isinstance(body, bytes | bytearray) else b"",
+    )
+
+
+def lower_case(headers: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    def text(value: Any) -> str:
+        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+    return {text(name).lower(): text(value) for name, value in headers}
+
+
+def inflate(body: bytes) -> bytes:
+    """Undo gzip or deflate, as far as the body goes."""
+    return zlib.decompressobj(wbits=zlib.MAX_WBITS | 32).decompress(body)
+
+
+class WireReply:
+    """Begins with the reply's head, is fed its body as that is read, and is then read itself."""
+
+    def __init__(
+        self,
+        api: Api,
+        request: Json,
+        status: int,
+        headers: Mapping[str, str],
+        decompress: Callable[[bytes], bytes] | None,
+    ) -> None:
+        self.status = status
+        self.headers = headers
+        self._api = api
+        self._request = request
+        self._decompress = decompress if headers.get("content-encoding") else None
+        self._chunks: list[bytes] = []
+        self._tail = b""
+        self._in_last_event = False
+
+    @property
+    def is_success(self) -> bool:
+        return 200 <= self.status < 300
+
+    def feed(self, chunk: bytes) -> bool:
+        """Whether that ended a stream's last event. An agent may stop there, and close nothing."""
+        self._chunks.append(chunk)
+        self._tail = self._tail[-_TAIL_BYTES:] + chunk
+        if self._api.last_event and self._api.last_event.search(self._tail):
+            self._in_last_event = True
+        if not (self._in_last_event and _LINE_ENDED.search(self._tail[-_TAIL_BYTES:])):
+            return False
+        self._in_last_event = False
+        return self.read(read_all=False).is_whole
+
+    def body(self) -> bytes:
+        body = b"".join(self._chunks)
+        if self._decompress:
+            with contextlib.suppress(Exception):  # Each library has its own error. It is a hole.
+                return self._decompress(body)
+        return body
+
+    def read(self, *, read_all: bool) -> Reply:
+        frames = frames_of(self.headers.get("content-type", ""), self.body())
+        if not (frames.documents or read_all or frames.damage == "garbled"):
+            return Reply(is_whole=False)
+        try:
+            if frames.is_stream:
+                reply = self._api.read_stream(objects(frames.documents), self._request)
+            else:
+                reply = self._api.read_reply(frames.documents[0])
+        except Exception:  # Any server may answer, in any shape.
+            return Reply(unknown_calls=[UNREADABLE])
+        if frames.damage == "garbled" or (read_all and (frames.damage or not frames.documents)):
+            reply.unknown_calls.append(UNREADABLE)
+        return reply

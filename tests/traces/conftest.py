@@ -1,0 +1,3 @@
+from trials import model, served
+
+__all__ = ["model", "served"]

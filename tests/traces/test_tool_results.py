@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from kensa.traces.tool_results import shows_failure
+from trials import APIS, Trial, tool_loop
+
+FAILED = [
+    {"error": "no such table"},
+    {"Error": {"code": 5}},
+    {"errors": ["a"]},
+    {"status": "error", "error_message": "down"},
+    {"content": [], "isError": True},
+    {"result": "Error: down"},
+    "{'error': 'no such table'}",
+    "Error: no such table",
+    "ERROR - timeout",
+    "error",
+    "[ERROR] down",
+    "<tool_use_error>No</tool_use_error>",
+    "Tool error: down",
+    "Error executing tool refund: down",
+    "Error code: 500",
+    "sqlite3.OperationalError: no such table",
+    "KeyError('order')",
+    "Exception: down",
+    'Traceback (most recent call last):\n  File "a.py"',
+    "An error occurred while running the tool. Please try again. Error: down",
+    "No such order.\n\nFix the errors and try again.",
+    "Bad order\n Please fix your mistakes.",
+]
+WORKED = [
+    *(None, 0, "", [], "Refunded.", {"ok": False}, {"status": "failed"}),
+    *({"error": None}, {"errors": []}, {"error": False}, {"error_code": 0}, {"error": "none"}),
+    {"log": {"error": "an old one"}},
+    {"error_rate": 0.2},
+    *("Error rate is 2%", "Errors: 0", "No error: all is well", "Exceptions apply to boots."),
+]
+
+
+@pytest.mark.parametrize("result", FAILED, ids=str)
+def test_a_sign_of_failure(result):
+    assert shows_failure(result)
+    assert shows_failure(json.dumps(result))
+
+
+@pytest.mark.parametrize("result", WORKED, ids=str)
+def test_no_sign_of_failure(result):
+    assert not shows_failure(result)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_crashed_tool_has_the_status_error(model, api):
+    def run_tool(name, arguments):
+        return {"error": "no such table" if name == "refund" else None}
+
+    with Trial() as trial:
+        trial.run(lambda: tool_loop(model.client(api), api, run_tool=run_tool))
+        assert [call.status for call in trial.tools.calls] == ["ok", "error"]
+    trial.passed()

@@ -53,7 +53,7 @@ def test_recording(path, bring_in):
         ("otlp-smolagents-research", (8, 6, 17952, 2), "final_answer"),
         ("jaeger-adk-helm", (96, 2, 3776, 1), "helm_list_releases"),
         ("langfuse-ui-langgraph", (9, 2, 168, 1), "Web-Search"),
-        ("langfuse-ui-pydantic-ai", (12, 4, 1315, 4), "final_result"),
+        ("langfuse-ui-pydantic-ai", (12, 4, 1315, 3), "get_one_liner_suggestion"),
     ],
 )
 def test_public_trace(name, counts, last_tool, bring_in):

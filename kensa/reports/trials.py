@@ -1,13 +1,14 @@
 """The words in which the terminal and the page describe one trial. All is safe to print."""
 
 import json
+import zlib
 from typing import Any, NamedTuple
 
 from kensa.core.secrets import scrub_value
 from kensa.core.text import clip, count, dollars
 from kensa.records.trial import Judgement, Message, Step, Trial
 from kensa.reports.wording import block, duration, line, trial_duration_ms
-from kensa.traces.briefs import with_omitted_calls
+from kensa.traces.briefs import brief_of, spelling, with_omitted_calls
 
 SYSTEM, OFFERED = "sent system", "tools offered"
 # A log holds values whole, and one of megabytes would bury the rest of its trial.
@@ -26,6 +27,9 @@ class StepLine(NamedTuple):
     depth: int = 0
     start_ms: float | None = None
     duration_ms: float | None = None
+    is_cut: bool = False
+    digests: dict[str, int] | None = None
+    """Of a tool's values, by which one that is cut can still be compared."""
 
 
 def trial_facts(trial: Trial) -> str:
@@ -55,8 +59,20 @@ def trial_notes(trial: Trial) -> list[str]:
     return notes
 
 
-def entries(trial: Trial) -> list[StepLine]:
-    return [*map(_step, with_omitted_calls(trial.steps)), *map(_judgement, trial.judgements)]
+def entries(trial: Trial, *, with_digests: bool = False) -> list[StepLine]:
+    steps = [
+        _step(step)._replace(is_cut=bool(step.brief), digests=_digests(step))
+        if with_digests and step.kind == "tool"
+        else _step(step)
+        for step in with_omitted_calls(trial.steps)
+    ]
+    return [*steps, *map(_judgement, trial.judgements)]
+
+
+def _digests(step: Step) -> dict[str, int]:
+    brief = brief_of(step)
+    values = {"arguments": brief.arguments, "result": brief.result}
+    return {name: zlib.crc32(spelling(value).encode()) for name, value in values.items()}
 
 
 def _step(step: Step) -> StepLine:

@@ -4,8 +4,9 @@ import hashlib
 import json
 from typing import Any
 
-from kensa.core.jsonable import jsonable
-from kensa.core.secrets import scrub_value
+import msgspec
+
+from kensa.core.files import encode
 from kensa.records.trial import Brief, Step
 
 # Room for an id, an amount or a few of them. A digest with its preview fits in it too.
@@ -44,7 +45,9 @@ def spelling(value: Any) -> str:
 
 def _abridged(value: Any) -> Any:
     # Masked first: a digest of a password could be searched for.
-    value = scrub_value(jsonable(value))
+    value = msgspec.json.decode(data := encode(value))
+    if len(data) <= _MAX_CHARS // 2:
+        return value
     if isinstance(value, dict) and len(value) <= _MAX_FIELDS:
         return {name[:_MAX_CHARS]: _or_digest(item) for name, item in value.items()}
     return _or_digest(value)

@@ -1,8 +1,10 @@
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from kensa.records.trial import Judgement, Message, Step
 from kensa.reports.html import page as html
+from kensa.traces.briefs import brief_of
 from made_runs import case, hostile, refund_trial, run, showcase, tool, trial
 
 
@@ -85,6 +87,17 @@ def test_trials_of_thousands_of_calls_are_aligned(view):
     calls = [tool("get", n=number) for number in range(2500)]
     item = compared(view, calls, [tool("new"), *calls[:2400], tool("get", n=-1), *calls[2401:]])
     assert side(item, 2, ":is(mark, .change)") == ["only here", "-1"]
+
+
+def test_a_value_that_was_cut_is_compared_by_its_digest(view):
+    def cut(text, shown):
+        whole = tool("get", text, n=1)
+        return replace(whole, result=shown, brief=brief_of(whole))
+
+    same, other = "x" * 99, "x" * 98 + "y"
+    passing = [tool("get", same, n=1), cut(same, "xx…")]
+    item = compared(view, passing, [cut(same, "x…"), cut(other, "xx…")])
+    assert side(item, 2, ":is(mark, .change)") == ["xx…"]
 
 
 def test_the_explained_pair_opens_or_the_trial_that_was_clicked(view):

@@ -71,7 +71,17 @@ function differences(text, other) {
 // Two tool calls are the same call if their tool, arguments and success are.
 function callKey(step) {
   const text = step.texts.find(([name]) => name === "arguments")?.[1] ?? "";
-  return JSON.stringify([step.name, step.problem, leavesOf(text)?.map(placed).sort() ?? text]);
+  const given = step.digests?.arguments ?? leavesOf(text)?.map(placed).sort() ?? text;
+  return JSON.stringify([step.name, step.problem, given]);
+}
+
+// The parts to mark in a step's text. Where a value was cut, its digest says whether it differs.
+function marksIn(step, twin, name, text) {
+  const found = differences(text, twin.texts.find(([each]) => each === name)?.[1] ?? "");
+  if (!(step.is_cut || twin.is_cut)) return found;
+  const part = name === "arguments" ? name : "result";
+  if (step.digests[part] === twin.digests[part]) return [];
+  return found.length ? found : [[0, text.length]];
 }
 
 function describe(steps, numbers) {

@@ -15,10 +15,10 @@ import msgspec
 from kensa.core.text import dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
-from kensa.records.trial import Trial
+from kensa.records.trial import Step, Trial
 from kensa.reports import changes, failures, overview, wording
 from kensa.reports.html.plot import reliability_plot
-from kensa.reports.trials import OFFERED, SYSTEM, entries, trial_facts, trial_notes
+from kensa.reports.trials import OFFERED, SYSTEM, StepLine, entries, trial_facts, trial_notes
 from kensa.results.causes import causes_of
 from kensa.results.whole_trials import whole_trial
 
@@ -75,6 +75,7 @@ class _TrialData:
         self._run_id = run_id
         self._causes = causes
         self._room = _DETAIL_BUDGET_BYTES
+        self._with_briefs: set[CaseKey] = set()
 
     def of_cases(self, cases: Sequence[Case]) -> list[str]:
         """JSON for each. The trials that a case opens with have first call on the budget."""
@@ -83,6 +84,11 @@ class _TrialData:
             for at, case in enumerate(cases)
             for trial in case.trials + case.confirming_trials
         ]
+        self._with_briefs = {
+            cases[at].key
+            for at, trial in places
+            if any(step.brief or step.omitted_calls for step in trial.steps)
+        }
         firsts = {(at, trial.status): trial.index for at, trial in reversed(places)}
 
         def is_opened(at: int, trial: Trial) -> bool:
@@ -97,15 +103,18 @@ class _TrialData:
     def _encoded(self, case: Case, trial: Trial) -> bytes:
         cause, detailed = self._causes[case.key].get(trial.index), self._room > 0
         noun = "Confirming trial" if trial in case.confirming_trials else "Trial"
-        is_cut = detailed and trial.omitted_steps
+        # A long result is common, and reading every log for one would take too long.
+        is_cut = detailed and (trial.omitted_steps or any(map(_has_cut_arguments, trial.steps)))
         for told in [whole_trial(self._run_id, trial), trial] if is_cut else [trial]:
-            data = msgspec.json.encode(self._view(told, noun, detailed=detailed) | {"cause": cause})
+            steps = entries(told, with_digests=case.key in self._with_briefs) if detailed else None
+            data = msgspec.json.encode(self._view(told, noun, steps) | {"cause": cause})
             if len(data) <= _DETAIL_BUDGET_BYTES // _TRIAL_SHARE:
                 break
         self._room -= len(data)
         return data
 
-    def _view(self, trial: Trial, noun: str, *, detailed: bool) -> dict[str, Any]:
+    def _view(self, trial: Trial, noun: str, steps: list[StepLine] | None) -> dict[str, Any]:
+        detailed = steps is not None
         texts = [("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output)]
         if not detailed:
             texts = [("Message", failures.gist(trial))]
@@ -119,7 +128,7 @@ class _TrialData:
             "notes": trial_notes(trial) if detailed else [_LEFT_OUT],
             "entries": [
                 entry._asdict() | {"texts": [self._once(*text) for text in entry.texts]}
-                for entry in (entries(trial) if detailed else [])
+                for entry in steps or []
             ],
             "texts": [(name, wording.block(text)) for name, text in texts if text],
         }
@@ -129,6 +138,11 @@ class _TrialData:
             return name, text
         self._room -= 0 if text in self.shared else len(text.encode())
         return name, self.shared.setdefault(text, len(self.shared))
+
+
+def _has_cut_arguments(step: Step) -> bool:
+    """Cutting turns them into text."""
+    return step.brief is not None and isinstance(step.arguments, str)
 
 
 def _inert(json: bytes) -> str:

@@ -25,10 +25,9 @@ function trialsOf(item) {
 
 function drawText({ step, twin }, name, text) {
   const isCompared = twin && (COMPARED.has(name) || step.kind === "output");
-  const other = isCompared ? (twin.texts.find(([each]) => each === name)?.[1] ?? "") : text;
   const shown = element("pre");
   let at = 0;
-  for (const [start, end] of differences(text, other)) {
+  for (const [start, end] of isCompared ? marksIn(step, twin, name, text) : []) {
     shown.append(text.slice(at, start), element("mark", "", text.slice(start, end)));
     at = end;
   }

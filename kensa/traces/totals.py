@@ -29,6 +29,10 @@ class Totals:
     def known_cost_usd(self) -> float:
         return sum((cost for cost in self.costs.values() if not isinstance(cost, Unpriced)), 0.0)
 
+    @property
+    def first_unpriced(self) -> Unpriced | None:
+        return next((cost for cost in self.costs.values() if isinstance(cost, Unpriced)), None)
+
     @cached_property
     def unpriced(self) -> list[str]:
         reasons = (cost.reason for cost in self.costs.values() if isinstance(cost, Unpriced))

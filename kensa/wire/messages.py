@@ -16,6 +16,7 @@ from kensa.wire.shapes import (
     text_parts,
     usage_attributes,
 )
+from kensa.wire.usage import billed
 
 _CALLS = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
 _NOT_CALLS = frozenset(
@@ -41,7 +42,7 @@ def _read_reply(body: Json) -> Reply:
     reply = Reply(
         id=body.get("id"),
         model=body.get("model"),
-        usage=_usage(body.get("usage") or {}),
+        usage=billed(_usage(body.get("usage") or {}), "anthropic", body),
         finish_reason=body.get("stop_reason"),
         error=body.get("error"),
     )

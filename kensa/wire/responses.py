@@ -16,6 +16,7 @@ from kensa.wire.shapes import (
     result_part,
     text_parts,
 )
+from kensa.wire.usage import billed
 
 _NOT_CALLS = frozenset(
     {"reasoning", "reasoning_deadline", "current_time_reminder", "additional_tools", "compaction"}
@@ -77,6 +78,7 @@ def _read_reply(body: Json) -> Reply:
             reply.unknown_calls.append(kind)
     if reply.usage and (searches := sum(item.get("type") == "web_search_call" for item in items)):
         reply.usage[WEB_SEARCHES] = searches
+    reply.usage = billed(reply.usage, "responses", body, [str(item.get("type")) for item in items])
     return reply
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kensa.traces.calls import CALL_KEY
+from kensa.traces.prompts import SYSTEM_ROLES
 from kensa.traces.tool_calls import spelling
 from kensa.wire.shapes import Json, parsed
 
@@ -52,6 +53,7 @@ class History:
         self._known: Counter[Hashable] = Counter()
         self._awaited: dict[Hashable, list[_Call]] = {}
         self._keys = 0
+        self._system: list[Json] | None = None
 
     def read(self, messages: list[Json]) -> Reading:
         """Takes a request's messages, and gives a key to each result that needs one."""
@@ -60,6 +62,7 @@ class History:
         counts: Counter[Hashable] = Counter()
         calls, results = _pair(messages, counts)
         with self._lock:
+            new |= self._older_news(messages)
             unseen = list(self._unseen(calls))
             for place, call, result in reversed(results):
                 if asked := self._take_awaited(call, is_latest=place > last_said):
@@ -83,6 +86,16 @@ class History:
                     for mark in call.marks():
                         self._awaited.setdefault(mark, []).append(call)
                 self._known.update([(call.name, call.arguments), (call.id, call.name), call.id])
+
+    def _older_news(self, messages: list[Json]) -> set[int]:
+        """What was said before the first request, and a system prompt that has changed."""
+        system = {n: m for n, m in enumerate(messages) if m["role"] in SYSTEM_ROLES}
+        before, self._system = self._system, list(system.values())
+        if before is None:
+            return {
+                n for n, m in enumerate(messages) if {p["type"] for p in m["parts"]} == {"text"}
+            }
+        return set() if before == self._system else set(system)
 
     def _unseen(self, calls: list[tuple[_Call, Json]]) -> Iterator[Json]:
         uses: Counter[Hashable] = Counter()

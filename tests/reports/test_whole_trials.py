@@ -6,6 +6,7 @@ from kensa.records.settings import Settings
 from kensa.records.span import Span
 from kensa.traces.steps import steps_of
 from kensa.traces.totals import Totals
+from scripted_model import Reply
 from trials import APIS, Trial, ask, model, served, tool_loop  # noqa: F401
 
 
@@ -25,6 +26,22 @@ def test_each_request_keeps_only_what_it_adds(model, api):  # noqa: F811
         ([("user", "Refund order 7")], ["lookup", "refund"]),
         ([("tool", "lookup")], None),
         ([("tool", "refund")], None),
+    ]
+
+
+def test_a_conversation_may_begin_earlier_and_change_its_system_prompt(model):  # noqa: F811
+    def agent():
+        for system, texts in [("Sell.", "abc"), ("Sell.", "abcde"), ("Refund.", "abcdefg")]:
+            said = [("system", system), *zip(["user", "assistant"] * 4, texts, strict=False)]
+            ask(model.client(), messages=[{"role": role, "content": text} for role, text in said])
+
+    model.script = lambda request: Reply("Yes.")
+    with Trial() as trial:
+        trial.run(agent)
+    assert [messages for messages, _ in sent(trial.evidence.steps)] == [
+        [("system", "Sell."), ("user", "a"), ("assistant", "b"), ("user", "c")],
+        [("user", "e")],
+        [("system", "Refund."), ("user", "g")],
     ]
 
 

@@ -11,7 +11,7 @@ from kensa.capture.history import Reading
 from kensa.capture.sink import LiveSpan, Sink
 from kensa.core import clock
 from kensa.core.files import encode
-from kensa.core.secrets import may_hold_secret, remember
+from kensa.core.secrets import MASK, may_hold_secret, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
 from kensa.traces.calls import CAPTURED, OFFERED_TOOLS, REJECTED, UNKNOWN_CALLS, UNSEEN_CALLS
@@ -129,7 +129,8 @@ class ModelRequest:
             failure or None,
             status=wire.status,
             content_type=content_type,
-            response=text if is_stream else _storable(text),
+            response=text,
+            literal_masks=text.count(MASK),
             broken_by=describe(error) if error else None,
         )
 

@@ -113,10 +113,8 @@ class TraceSnapshot:
             return Hole(
                 "no_usage", f"A call to {call.model or 'a model'} has no usage. {usage_cure}"
             )
-        if aspect == "cost" and totals.unpriced:
-            reason = totals.unpriced[0]
-            price_cure = "Add it to [tool.kensa.prices], or pass cost_usd= to record_llm_call."
-            cure = usage_cure if "no usage" in reason else price_cure
+        if aspect == "cost" and (unpriced := totals.first_unpriced):
+            reason, cure = unpriced.reason, unpriced.cure
             said = f"{reason[0].upper()}{reason[1:]}. {cure} known_cost_usd is the priced part."
             return Hole("unpriced", said)
         return None

@@ -22,6 +22,7 @@ from kensa.wire.shapes import (
     text_parts,
     usage_attributes,
 )
+from kensa.wire.usage import billed
 
 
 def _read_messages(request: Json) -> Iterator[Json]:
@@ -56,7 +57,9 @@ def _read_reply(body: Json) -> Reply:
     reply = Reply(
         id=body.get("id"),
         model=body.get("model"),
-        usage=openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"),
+        usage=billed(
+            openai_usage(body.get("usage"), "prompt_tokens", "completion_tokens"), "chat", body
+        ),
         error=body.get("error"),
     )
     for choice in () if reply.error and not body.get("choices") else body["choices"]:

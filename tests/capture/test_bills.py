@@ -7,11 +7,17 @@ from kensa import record_llm_call
 from trials import Trial
 
 TOKENS = {"input_tokens": 10_000, "output_tokens": 1000}
+CHAT = {
+    "model": "gpt-6-sol",
+    "choices": [{"finish_reason": "stop", "message": {"content": "Hi"}}],
+    "usage": {"prompt_tokens": 10_000, "completion_tokens": 1000},
+}
 RESPONSE = {"model": "gpt-6-sol", "status": "completed", "output": [], "usage": TOKENS}
 MESSAGE = {"model": "claude-opus-5-5", "stop_reason": "end_turn", "content": []}
 SEARCH = {"type": "file_search_call", "id": "a", "queries": ["q"], "status": "completed"}
 IMAGE = {"type": "image_generation_call", "id": "a", "status": "completed"}
 REPLIES = [
+    ("chat/completions", CHAT | {"service_tier": "priority"}, 0.06),
     ("responses", RESPONSE | {"output": [SEARCH]}, 0.0325),
     ("messages", MESSAGE | {"usage": TOKENS | {"speed": "fast"}}, 0.12),
 ]

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from kensa.capture import audit, children, missing_keys, threads
-from kensa.capture.transports import httpx
+from kensa.capture.transports import httpx, urllib, urllib3
 from kensa.wire.failures import describe
 
 Patch = Callable[[Any], None]
@@ -36,6 +36,11 @@ def patch_libraries() -> None:
             "subprocess": threads.patch_subprocess,
             "httpx": httpx.patch,
             "httpx2": httpx.patch,
+            "urllib3": urllib3.patch,
+            "urllib.request": urllib.patch,
+            "aiohttp": _patch_aiohttp,
+            "google.genai": missing_keys.patch_genai,
+            "botocore.auth": missing_keys.patch_botocore,
             "openai": missing_keys.patch_openai,
             "anthropic": missing_keys.patch_anthropic,
             "opentelemetry.trace": _patch_otel_api,
@@ -45,6 +50,12 @@ def patch_libraries() -> None:
     sys.addaudithook(audit.hear)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=children.report_to_parent)
+
+
+def _patch_aiohttp(module: Any) -> None:
+    from kensa.capture.transports import aiohttp
+
+    aiohttp.patch(module)
 
 
 def _patch_otel_api(module: Any) -> None:

@@ -7,7 +7,8 @@ from kensa.capture.audit import in_flight, reach_model
 from kensa.capture.model_request import ModelRequest
 from kensa.capture.sink import Sink
 from kensa.wire.exchange import WireRequest
-from kensa.wire.registry import is_at_provider, route_of, runs_a_model
+from kensa.wire.failures import classify
+from kensa.wire.registry import is_at_provider, reaches_model, route_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,10 @@ class Served:
     body: bytes = b""
     error: str | None = None
     """What ended the connection, before or after the body: its class, a colon, its message."""
+
+    @property
+    def timed_out(self) -> bool:
+        return classify(self.error or "", None, cut_off=True).code == "timed_out"
 
 
 class Sending:
@@ -37,7 +42,7 @@ class Sending:
 
     def __enter__(self) -> "Sending":
         # One library may send through another, or through itself again.
-        if self._outer is None or self._outer.body != self._request.body:
+        if self._outer is None or self._request.body not in (self._outer.body, b""):
             self._account()
         in_flight.set(self._request)
         return self
@@ -55,7 +60,7 @@ class Sending:
         if route:
             self.captured = ModelRequest(sink, request, route)
             self.served = _recorded(sink, self.captured) if sink.replaying else None
-        elif runs_a_model(request.method, request.path, at_provider=is_explained):
+        elif reaches_model(request):
             reach_model(sink, f"{request.host}{request.path}")
 
 

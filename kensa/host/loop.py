@@ -4,7 +4,6 @@ import functools
 import selectors
 import signal
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from kensa.core import clock
 from kensa.core.secrets import remember
 from kensa.host.fork_hygiene import RandomState
 from kensa.host.launch import Launcher, Process
@@ -122,7 +122,7 @@ class Host:
                     self._finishing = True
                     for worker in self._workers.values():
                         worker.process.channel.send(order)
-                        worker.deadline = time.monotonic() + _SESSION_END_S
+                        worker.deadline = clock.monotonic() + _SESSION_END_S
 
     def _start(self, order: StartTrial) -> None:
         if (case := self._driver.case_of(order.id)) is None:
@@ -137,7 +137,7 @@ class Host:
             self._runner.send(_abandoned(order, self._driver.settings))
             return
         timeout_s = case.marker.timeout_s or self._driver.settings.trial_timeout_s
-        worker.order, worker.began = order, time.monotonic()
+        worker.order, worker.began = order, clock.monotonic()
         worker.timeout_s = _NEVER if self._driver.order.terminal else timeout_s
         worker.deadline = worker.began + worker.timeout_s + _START_UP_S
         worker.process.channel.send(order)
@@ -157,7 +157,7 @@ class Host:
             match news:
                 case TrialBegan():
                     if not worker.terminated:
-                        worker.began = time.monotonic()
+                        worker.began = clock.monotonic()
                         worker.starved_s = platform.starved_s(worker.process.pid)
                         worker.deadline = worker.began + worker.timeout_s + _DUMP_GRACE_S
                 case TrialEnded():
@@ -177,7 +177,7 @@ class Host:
             self._report(worker, ended)
         else:
             # Reported at exit: until then it may hold a port or lock that the next one needs.
-            worker.ended, worker.deadline = ended, time.monotonic() + _EXIT_GRACE_S
+            worker.ended, worker.deadline = ended, clock.monotonic() + _EXIT_GRACE_S
             self._launcher.learn(ended.imported)
 
     def _report(self, worker: _Worker, ended: TrialEnded) -> None:
@@ -217,7 +217,7 @@ class Host:
         settings, status = self._driver.settings, worker.process.status
         if worker.abandoned:
             return _abandoned(order, settings)
-        wall_s = time.monotonic() - worker.began
+        wall_s = clock.monotonic() - worker.began
         if worker.timed_out:
             return _timed_out(order, settings, status, wall_s, worker.timeout_s)
         return _crashed(order, settings, status, wall_s, code)
@@ -226,10 +226,10 @@ class Host:
         if not self._workers:
             return None
         due = min(self._next_glance, *(worker.deadline for worker in self._workers.values()))
-        return max(0.0, due - time.monotonic())
+        return max(0.0, due - clock.monotonic())
 
     def _keep_time(self) -> None:
-        now = time.monotonic()
+        now = clock.monotonic()
         for worker in self._workers.values():
             if now >= worker.deadline:
                 self._expire(worker)
@@ -254,7 +254,7 @@ class Host:
             self._terminate(worker)
 
     def _terminate(self, worker: _Worker) -> None:
-        worker.terminated, worker.deadline = True, time.monotonic() + _KILL_GRACE_S
+        worker.terminated, worker.deadline = True, clock.monotonic() + _KILL_GRACE_S
         platform.stop_group(worker.process.pid, force=False)
 
 

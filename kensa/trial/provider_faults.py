@@ -13,7 +13,7 @@ _MAX_QUOTED_CHARS = 600
 _RETRY = "Try again, or lower --workers."
 _CONNECT = "could not be reached: {}. Check the base URL and the network."
 _MESSAGES: dict[FailureCode, str] = {
-    "no_key": "No API key: {}. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, whichever the agent uses.",
+    "no_key": "No API key: {}. Set the one that the agent uses, such as OPENAI_API_KEY.",
     "bad_key": "The model API refused the key: {}. Check the key and the base URL.",
     "no_credit": "The model API's quota is used up: {}. Add credit, or use another key.",
     "throttled": f"The model API failed: {{}}. {_RETRY}",

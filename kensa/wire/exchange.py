@@ -99,7 +99,7 @@ class WireReply:
         return body
 
     def read(self, *, read_all: bool) -> Reply:
-        frames = frames_of(self.headers.get("content-type", ""), self.body())
+        frames = frames_of(self.body())
         if not (frames.documents or read_all or frames.damage == "garbled"):
             return Reply(is_whole=False)
         try:

@@ -18,11 +18,16 @@ FailureCode = Literal[
 # The providers and SDKs give these only as words.
 _NO_KEY = re.compile(
     "Missing credentials|api_key client option must be set|Could not resolve authentication method"
+    "|No API key was provided|Missing key inputs argument|Unable to locate credentials"
 )
+_BAD_KEY = re.compile(r"API key not valid|API key expired")  # Gemini answers these with a 400.
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_(?:hard_limit|not_active)|credit balance")
-_THROTTLED_IN_STREAM = re.compile(r"rate_limit")
-_UNAVAILABLE_IN_STREAM = re.compile(r"overloaded|server_error|api_error")
-_SDKS = ("openai", "anthropic")
+_THROTTLED_IN_STREAM = re.compile(r"rate_limit|throttlingException|\(429\)")
+_UNAVAILABLE_IN_STREAM = re.compile(
+    r"overloaded|server_error|api_error|\(5\d\d\)"
+    r"|(?:internalServer|serviceUnavailable|modelStreamError|modelTimeout)Exception"
+)
+_SDKS = ("openai", "anthropic", "botocore")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +62,7 @@ def classify(
     code: FailureCode | None = None
     if _NO_KEY.search(text):
         code = "no_key"
-    elif status in (401, 403):
+    elif status in (401, 403) or _BAD_KEY.search(text):
         code = "bad_key"
     elif status == 402 or _NO_CREDIT.search(text):
         code = "no_credit"
@@ -80,7 +85,7 @@ def failure_of(error: BaseException) -> Failure | None:
     kinds = {
         kind.__name__ for kind in type(error).__mro__ if kind.__module__.partition(".")[0] in _SDKS
     }
-    if _NO_KEY.search(text) and (kinds or isinstance(error, TypeError)):
+    if _NO_KEY.search(text) and (kinds or isinstance(error, TypeError | ValueError)):
         return classify(text, None)
     if "APIError" not in kinds:
         return None
@@ -108,6 +113,8 @@ def error_text(error: Any) -> str:
     if isinstance(error, str):
         with contextlib.suppress(ValueError, RecursionError):
             error = json.loads(error)
+    if isinstance(error, list) and error:  # From Gemini, where a stream was asked for.
+        error = error[0]
     if isinstance(error, dict):
         error = error.get("error") or error
     if isinstance(error, dict):

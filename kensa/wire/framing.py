@@ -1,13 +1,17 @@
 """Cuts a reply's body into its JSON documents, and reads whatever the providers' SDKs read."""
 
+import base64
 import json
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _NEXT_DOCUMENT = re.compile(r"[^\s,\[\]]")
+# The bytes in a header's value, by its type. The others, text and bytes, give their own length.
+_AWS_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 _decoder = json.JSONDecoder()
 
 
@@ -23,15 +27,21 @@ class _Cut(ValueError):
     pass
 
 
-def frames_of(content_type: str, body: bytes) -> Frames:
+def is_binary(body: bytes) -> bool:
+    """Each message of an AWS event stream opens with its length, which is under 16 MB."""
+    return body.startswith(b"\0")
+
+
+def frames_of(body: bytes) -> Frames:
     """By the body's shape: an SDK that asked for a stream reads one, whatever its content type."""
     frames = Frames()
     text = body.decode("utf-8-sig", "replace")
     opening = text.lstrip()[:1]
+    read = _json_documents if opening in ("{", "[") else _server_events
     try:
-        for document in _json_documents(text) if opening in ("{", "[") else _server_events(text):
+        for document in _aws_events(body) if is_binary(body) else read(text):
             frames.documents.append(document)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, LookupError, RecursionError) as error:
         frames.damage = "cut" if isinstance(error, _Cut) else "garbled"
     frames.is_stream = opening != "{" or len(frames.documents) > 1
     return frames
@@ -49,10 +59,14 @@ def _json_documents(text: str) -> Iterator[Any]:
 
 
 def _server_events(text: str) -> Iterator[Any]:
-    name, data = "", []
+    name = ""
+    data: list[str] = []
     lines = _LINE_BREAK.split(text)
     for number, line in enumerate([*lines, ""], 1):
         kind, _, value = line.partition(":")
+        if line.startswith("{") and not data:  # Gemini ends a stream that fails with bare JSON.
+            yield from _json_documents("\n".join(lines[number - 1 :]))
+            return
         if kind == "event":
             name = value.strip()
         elif kind == "data":
@@ -69,3 +83,34 @@ def _server_events(text: str) -> Iterator[Any]:
                 # Anthropic's SDK takes the type from the event's name, if the data has none.
                 yield {"type": name} | event if name and isinstance(event, dict) else event
             name, data = "", []
+
+
+def _aws_events(body: bytes) -> Iterator[Any]:
+    """A message is two lengths and a checksum, its headers, its payload, and another checksum."""
+    start = 0
+    while start < len(body):
+        size, header_size = struct.unpack(">II", body[start : start + 8].ljust(8, b"\xff"))
+        if size < 16 or start + size > len(body):
+            raise _Cut
+        middle = start + 12 + header_size
+        headers = _aws_headers(body[start + 12 : middle])
+        payload = json.loads(body[middle : start + size - 4] or b"{}")
+        start += size
+        if headers.get(":message-type", "event") != "event":
+            kind = headers.get(":exception-type") or headers.get(":error-code")
+            said = payload.get("message") or headers.get(":error-message")
+            yield {"type": "error", "error": {"type": kind, "message": said}}
+        elif headers[":event-type"] == "chunk":
+            yield json.loads(base64.b64decode(payload["bytes"]))
+        else:
+            yield {headers[":event-type"]: payload}
+
+
+def _aws_headers(data: bytes) -> dict[str, str]:
+    headers = {}
+    while data:
+        name, kind, data = data[1 : 1 + data[0]], data[1 + data[0]], data[2 + data[0] :]
+        if (size := _AWS_VALUE_BYTES.get(kind)) is None:
+            size, data = int.from_bytes(data[:2]), data[2:]
+        headers[name.decode()], data = data[:size].decode("utf-8", "replace"), data[size:]
+    return headers

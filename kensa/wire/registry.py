@@ -3,15 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qs
 
+from kensa.wire import bedrock
 from kensa.wire.chat import CHAT, EMBEDDINGS
 from kensa.wire.exchange import WireRequest
+from kensa.wire.gemini import GEMINI
 from kensa.wire.messages import MESSAGES
+from kensa.wire.ollama import OLLAMA_CHAT, OLLAMA_EMBEDDINGS
 from kensa.wire.responses import RESPONSES
 from kensa.wire.shapes import Api, Json, objects
 
+_INVOKE = "/model/(?P<model>.+)/invoke(?:-with-response-stream)?"
+_ACTION = "/(?P<model>[^/:]+):"
 # The end of the path, and the fields that tell the API from a shop's own /messages.
 _ROUTES = [
     (re.compile(f"{ending}/?$"), fields, api)
@@ -21,9 +26,30 @@ _ROUTES = [
         ("/responses", {"prompt"}, RESPONSES),
         ("/messages", {"model", "messages"}, MESSAGES),
         ("/embeddings", {"model", "input"}, EMBEDDINGS),
+        (f"{_ACTION}(?:streamG|g)enerateContent", {"contents"}, GEMINI),
+        (
+            f"{_ACTION}(?:streamR|r)awPredict",
+            {"anthropic_version", "messages"},
+            replace(MESSAGES, provider="google"),
+        ),
+        (f"{_ACTION}(?:streamR|r)awPredict", {"messages"}, replace(CHAT, provider="google")),
+        ("/model/(?P<model>.+)/converse(?:-stream)?", set(), bedrock.CONVERSE),
+        (_INVOKE, {"anthropic_version", "messages"}, bedrock.INVOKE_ANTHROPIC),
+        (_INVOKE, {"messages"}, bedrock.INVOKE_MESSAGES),
+        ("/model/(?P<model>.*embed.*)/invoke", set(), bedrock.INVOKE_EMBEDDINGS),
+        (_INVOKE, {"prompt"}, bedrock.INVOKE_PROMPT),
+        (_INVOKE, {"inputText"}, bedrock.INVOKE_PROMPT),
+        ("/api/chat", {"model", "messages"}, OLLAMA_CHAT),
+        ("/api/embed", {"model", "input"}, OLLAMA_EMBEDDINGS),
     )
 ]
-_CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_CREDENTIAL_HEADERS = (
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "x-amz-security-token",
+)
 # The values are the providers' names in genai-prices.
 _PROVIDERS = {
     "api.openai.com": "openai",
@@ -48,14 +74,16 @@ _PROVIDERS = {
 _HOST = re.compile(rf"(?:^|[.-])({'|'.join(map(re.escape, _PROVIDERS))})$")
 _BEDROCK = re.compile(r"bedrock-(?:agent-)?runtime[\w.-]*\.amazonaws\.com")
 _MODEL_PATH = re.compile(
-    r"(?:/chat/completions|/v1/(?:completions|embeddings)|(?::|%3A)(?:streamG|g)enerateContent"
+    r"(?:/chat/completions|/v1/(?:completions|embeddings)|(?:streamR|:r)awPredict|(?::|%3A)(?:streamG|g)enerateContent"
     r"|/model/.+/(?:converse|invoke)[\w-]*)$"
 )
 # Parts of the providers' APIs that run no billed model.
 _FREE_PATH = re.compile(
     r"/(?:files|uploads|vector_stores|moderations|models|conversations|containers|skills"
-    r"|count_tokens|input_tokens|traces/ingest|oauth)(?:/|$)"
+    r"|count[_-]tokens|input_tokens|traces/ingest|oauth|cachedContents|api/(?:show|pull))(?:/|$)"
+    r"|:countTokens$|count-tokens:"
 )
+_NO_TOOLS_PATH = re.compile(r"/.*(?:[eE]mbed|/audio/|/images/|/videos|rerank|/guardrail)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +96,13 @@ class ModelRoute:
 
 def route_of(request: WireRequest) -> ModelRoute | None:
     """None unless the request is to a model API that Kensa can read."""
-    if request.method != "POST":
+    if request.method != "POST" or "count-tokens" in request.path:
         return None
+    body = None
     for path, fields, api in _ROUTES:
         if found := path.search(request.path):
             try:
-                body = json.loads(request.body)
+                body = body or json.loads(request.body)
             except (ValueError, RecursionError):
                 return None
             if isinstance(body, dict) and fields <= body.keys():
@@ -85,10 +114,20 @@ def route_of(request: WireRequest) -> ModelRoute | None:
 
 def credentials_in(request: WireRequest, body: Json) -> Iterator[str]:
     for name in _CREDENTIAL_HEADERS:
-        yield request.headers.get(name, "").rpartition(" ")[2]
+        # A signature is new in each request, and is of no use for another.
+        if not (value := request.headers.get(name, "")).startswith("AWS4-"):
+            yield value.rpartition(" ")[2]
     yield from parse_qs(request.query).get("key", ())
     for server in objects(body.get("mcp_servers")):
         yield str(server.get("authorization_token") or "")
+
+
+def reaches_model(request: WireRequest) -> bool:
+    """For a request that has no route."""
+    is_ollama = request.path.endswith("/api/generate") and b'"model"' in request.body
+    return is_ollama or runs_a_model(
+        request.method, request.path, at_provider=is_at_provider(request)
+    )
 
 
 def is_at_provider(request: WireRequest) -> bool:
@@ -96,7 +135,7 @@ def is_at_provider(request: WireRequest) -> bool:
     sdk = request.headers.get("user-agent", "").removeprefix("Async")
     return (
         provider_at(request.host) is not None
-        or sdk.startswith(("OpenAI", "Anthropic"))
+        or sdk.startswith(("OpenAI", "Anthropic", "google-genai-sdk", "ollama-python"))
         or "anthropic-version" in request.headers
     )
 
@@ -115,4 +154,10 @@ def runs_a_model(method: str, path: str, *, at_provider: bool) -> bool:
     if _MODEL_PATH.search(path):
         return True
     # Google names the action after a colon: /models/NAME:predict.
-    return at_provider and (":" in path or not _FREE_PATH.search(path))
+    action = path.rpartition("/")[2] if ":" in path else path
+    return at_provider and not _FREE_PATH.search(action)
+
+
+def may_ask_for_tools(where: str) -> bool:
+    """Whether a model that was reached at this host and path could have."""
+    return _NO_TOOLS_PATH.search(where) is None

@@ -8,6 +8,7 @@ import pytest
 import time_machine
 
 from kensa import record_tool_call
+from projects import statuses
 from scripted_model import Reply
 from trials import Trial, ask, in_turn
 
@@ -53,3 +54,34 @@ def test_a_swallowed_failure(model, clock):
     with Trial() as trial:
         trial.run(agent)
     trial.errored("provider", "answered anyway")
+
+
+def test_a_clock_frozen_from_the_first_import(project):
+    project.write("conftest.py", "import freezegun\nfreezegun.freeze_time('2001-01-01').start()")
+    project.evals("""
+        import subprocess, sys, threading
+
+        def agent(case):
+            if case.id == "hangs":
+                threading.Event().wait()
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+            with record_tool_call("first"):
+                pass
+            child = "import kensa\\nwith kensa.record_tool_call('child'): pass"
+            subprocess.run([sys.executable, "-c", child], check=True)
+            with record_tool_call("last"):
+                pass
+
+        @cases("ordered")
+        def test_order(case, kensa_run, kensa_trace):
+            case.run(kensa_run)
+            assert kensa_trace.tools.names == ["first", "child", "last"]
+
+        @cases("hangs")
+        @pytest.mark.kensa(timeout_s=0.2)
+        def test_hang(case, kensa_run):
+            case.run(kensa_run)
+    """)
+    cases = project.evaluate().cases
+    assert [statuses(case) for case in cases.values()] == [["pass"], ["timeout"]]
+    assert cases["ordered"]["trials"][0]["wall_ms"] > 0

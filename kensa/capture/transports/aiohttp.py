@@ -1,0 +1,140 @@
+"""Adds a last middleware to each request of aiohttp's client. It needs aiohttp 3.12.14 or later."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from kensa.capture.model_request import ModelRequest
+from kensa.capture.sending import Sending, Served
+from kensa.capture.sink import Sink, active_sink
+from kensa.wire.exchange import inflate, wire_request
+
+
+def patch(aiohttp: Any) -> None:
+    if not hasattr(aiohttp.BytesPayload, "as_bytes"):
+        raise ImportError("aiohttp must be 3.12.14 or later")
+    original = aiohttp.ClientSession._request
+
+    @functools.wraps(original)
+    async def request(session: Any, *args: Any, **options: Any) -> Any:
+        if sink := active_sink():
+            own, decompresses = options.get("middlewares"), options.get("auto_decompress")
+            decompresses = session.auto_decompress if decompresses is None else decompresses
+            last = functools.partial(_send, aiohttp, sink, decompresses)
+            options["middlewares"] = (*(session._middlewares or () if own is None else own), last)
+        return await original(session, *args, **options)
+
+    aiohttp.ClientSession._request = request
+
+
+async def _send(aiohttp: Any, sink: Sink, decompresses: bool, sent: Any, handler: Any) -> Any:
+    body = await sent.body.as_bytes() if isinstance(sent.body, aiohttp.BytesPayload) else None
+    request = wire_request(sent.method, str(sent.url), sent.headers.items(), body)
+    with Sending(sink, request, (aiohttp.ClientError, OSError)) as sending:
+        served = sending.served
+        response = await (_replayed(aiohttp, served) if served else handler(sent))
+        if captured := sending.captured:
+            captured.begin(
+                response.status, response.headers.items(), None if decompresses else inflate
+            )
+            breaks = aiohttp.ClientPayloadError(served.error) if served and served.error else None
+            response.content = _WatchedReader(response.content, captured, breaks)
+        return response
+
+
+async def _replayed(aiohttp: Any, served: Served) -> Any:
+    """aiohttp makes a response only from a connection, so one is served on loopback.
+
+    The session is a new one, since the agent's own may lead to a proxy.
+    """
+    from kensa.capture.transports.http_client import as_http
+
+    if served.status is None:
+        kind = aiohttp.ServerTimeoutError if served.timed_out else aiohttp.ClientConnectionError
+        raise kind(served.error)
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(
+            as_http(Served(status=served.status, headers=served.headers, body=served.body))
+        )
+        writer.close()
+
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1") as server,
+        aiohttp.ClientSession(read_bufsize=len(served.body) + 1024) as session,
+    ):
+        port = server.sockets[0].getsockname()[1]
+        response = await session.post(f"http://127.0.0.1:{port}/", allow_redirects=False)
+        if not response.content.is_eof():
+            await response.content.wait_eof()
+        return response
+
+
+class _WatchedReader:
+    """Stands in for a response's `content`, and copies whatever is read from it."""
+
+    def __init__(self, reader: Any, captured: ModelRequest, breaks: Exception | None) -> None:
+        self._reader = reader
+        self._captured = captured
+        self._breaks = breaks
+        for name in ("read", "readany", "readline", "readuntil", "readexactly", "readchunk"):
+            setattr(self, name, functools.partial(self._read, name))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reader, name)
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return _Pieces(self.readline)
+
+    def iter_any(self) -> AsyncIterator[Any]:
+        return _Pieces(self.readany)
+
+    def iter_chunked(self, n: int) -> AsyncIterator[Any]:
+        return _Pieces(lambda: self.read(n))
+
+    def iter_chunks(self) -> AsyncIterator[Any]:
+        return _Pieces(self.readchunk)
+
+    def read_nowait(self, n: int = -1) -> bytes:
+        return self._copy(self._reader.read_nowait(n))
+
+    def set_exception(self, *args: Any) -> None:
+        """How a response that is released or closed tells its reader."""
+        self._captured.end(read_all=False)
+        self._reader.set_exception(*args)
+
+    async def _read(self, method: str, *args: Any, **options: Any) -> Any:
+        try:
+            result = await getattr(self._reader, method)(*args, **options)
+            data = result[0] if method == "readchunk" else result
+            self._copy(data)
+            is_last = not data or (method == "read" and not (args or options))
+            if self._breaks and is_last:
+                raise self._breaks
+        except Exception as error:
+            self._captured.end(read_all=False, error=error)
+            raise
+        return result
+
+    def _copy(self, data: bytes) -> bytes:
+        self._captured.feed(data)
+        if self._reader.at_eof() and not self._breaks:
+            self._captured.end(read_all=True)
+        return data
+
+
+class _Pieces:
+    """No generator, which would have to be closed if the agent stops early."""
+
+    def __init__(self, read: Callable[[], Awaitable[Any]]) -> None:
+        self._read = read
+
+    def __aiter__(self) -> "_Pieces":
+        return self
+
+    async def __anext__(self) -> Any:
+        if (piece := await self._read()) in (b"", (b"", False)):
+            raise StopAsyncIteration
+        return piece

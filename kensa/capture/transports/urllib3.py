@@ -1,0 +1,83 @@
+"""Wraps `urlopen` in urllib3's pools, and so sees requests and botocore."""
+
+import functools
+import io
+from typing import Any
+
+from kensa.capture.model_request import ModelRequest
+from kensa.capture.sending import Sending, Served
+from kensa.capture.sink import active_sink
+from kensa.wire.exchange import wire_request
+
+
+def patch(urllib3: Any) -> None:
+    original = urllib3.HTTPConnectionPool.urlopen
+
+    @functools.wraps(original)
+    def urlopen(
+        pool: Any,
+        method: str,
+        url: str,
+        body: Any = None,
+        headers: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> Any:
+        if (sink := active_sink()) is None:
+            return original(pool, method, url, body, headers, *args, **options)
+        host = f"[{pool.host}]" if ":" in pool.host else pool.host
+        whole_url = f"//{host}{url}" if url.startswith("/") else url  # A proxy is given all of it.
+        request = wire_request(method, whole_url, (headers or pool.headers).items(), body)
+        with Sending(sink, request, (urllib3.exceptions.HTTPError, OSError)) as sending:
+            if sending.served:
+                response = _replayed(urllib3, pool, url, sending.served, options)
+            else:
+                response = original(pool, method, url, body, headers, *args, **options)
+            if sending.captured:
+                _watch(urllib3, response, sending.captured, options)
+            return response
+
+    urllib3.HTTPConnectionPool.urlopen = urlopen
+
+
+def _watch(urllib3: Any, response: Any, captured: ModelRequest, options: dict[str, Any]) -> None:
+    from http.client import HTTPResponse
+
+    from kensa.capture.transports import http_client
+
+    def decompress(body: bytes) -> bytes:
+        encoding = {"content-encoding": response.headers["content-encoding"]}
+        return bytes(urllib3.HTTPResponse(io.BytesIO(body), encoding).data)
+
+    is_read = options.get("preload_content", True)
+    is_plain = is_read and options.get("decode_content", True)
+    captured.begin(response.status, response.headers.items(), None if is_plain else decompress)
+    below = getattr(response, "_fp", None)
+    if not is_read and isinstance(below, HTTPResponse):
+        http_client.watch(below, captured)
+    else:  # Beneath a mock there may be nothing to watch, and the empty reply is a hole.
+        captured.feed(response.data if is_read else b"")
+        captured.end(read_all=True)
+
+
+def _replayed(urllib3: Any, pool: Any, url: str, served: Served, options: dict[str, Any]) -> Any:
+    from kensa.capture.transports import http_client
+
+    if served.status is None and served.timed_out:
+        raise urllib3.exceptions.ReadTimeoutError(pool, url, served.error)
+    if served.status is None:
+        raise urllib3.exceptions.ProtocolError(served.error)
+    below = http_client.replayed(served)
+    return urllib3.HTTPResponse(
+        body=below,
+        headers=below.getheaders(),
+        status=below.status,
+        version=below.version,
+        reason=below.reason,
+        original_response=below,
+        request_method="POST",
+        request_url=url,
+        enforce_content_length=True,
+        preload_content=options.get("preload_content", True),
+        decode_content=options.get("decode_content", True),
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from kensa.capture.replay import storable
 from kensa.capture.sink import LiveSpan, Owner, Sink, Sinks
 from kensa.core import clock
 from kensa.core.files import encode
@@ -91,7 +92,7 @@ class _Reporter(Sink):
         self._write(span=span)
 
     def exchanged(self, exchange: Exchange) -> None:
-        self._write(exchange=exchange)
+        self._write(exchange=storable(exchange))
 
     def reached_model(self, where: str) -> None:
         self._write(reached_model=where)

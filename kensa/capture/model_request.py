@@ -1,5 +1,6 @@
 """One HTTP attempt at a model call, from request to span and recorded exchange."""
 
+import base64
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -15,8 +16,9 @@ from kensa.core.secrets import MASK, may_hold_secret, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
 from kensa.traces.calls import CAPTURED, OFFERED_TOOLS, REJECTED, UNKNOWN_CALLS, UNSEEN_CALLS
-from kensa.wire.exchange import WireReply, WireRequest, inflate, lower_case
+from kensa.wire.exchange import TOKEN_HEADERS, WireReply, WireRequest, inflate, lower_case
 from kensa.wire.failures import describe, error_text, retry_after_s
+from kensa.wire.framing import is_binary
 from kensa.wire.registry import ModelRoute, credentials_in
 from kensa.wire.shapes import UNREADABLE, Json, Reply, message
 
@@ -28,6 +30,7 @@ STATUS = "http.response.status_code"
 RETRY_AFTER_S = "kensa.retry_after_s"
 
 _MAX_ERROR_CHARS = 600
+_KEPT_HEADERS = ("location", "x-amzn-errortype", *TOKEN_HEADERS)
 
 
 class ModelRequest:
@@ -102,7 +105,8 @@ class ModelRequest:
     def _conclude(self, *, read_all: bool, error: BaseException | None) -> None:
         if self.is_over or (wire := self._reply) is None:
             return
-        text = wire.body().decode("utf-8", "replace")
+        body = wire.body()
+        text = "" if is_binary(body) else body.decode("utf-8", "replace")
         content_type = wire.headers.get("content-type", "")
         attributes: Json = {STATUS: wire.status} | ({CUT_OFF: True} if error else {})
         if wire.is_success:
@@ -130,6 +134,8 @@ class ModelRequest:
             status=wire.status,
             content_type=content_type,
             response=text,
+            response_base64="" if text else base64.b64encode(body).decode(),
+            headers={name: wire.headers[name] for name in _KEPT_HEADERS if name in wire.headers},
             literal_masks=text.count(MASK),
             broken_by=describe(error) if error else None,
         )

@@ -1,6 +1,8 @@
 """Finds the recorded reply to a request, or says how the request differs from the recording."""
 
+import base64
 import itertools
+import json
 import re
 import threading
 from collections import deque
@@ -13,6 +15,7 @@ from msgspec.structs import replace
 from kensa.core.files import encode
 from kensa.core.secrets import MASK, holds_secret, scrub, scrub_value
 from kensa.records.span import Actor, Exchange
+from kensa.wire.framing import frames_of
 
 _SHOWN_DIFFERENCES = 3
 _CONTEXT_CHARS = 40
@@ -31,6 +34,10 @@ _Fields = tuple[tuple[str, str], ...]
 
 def storable(exchange: Exchange) -> Exchange:
     """With no secret in its reply. The log's writer would miss one that is escaped or split."""
+    if exchange.response_base64 and MASK not in exchange.response_base64:
+        events = frames_of(base64.b64decode(exchange.response_base64)).documents
+        if holds_secret("\n".join(map(json.dumps, events))):
+            return replace(exchange, response=MASK, response_base64="")
     if not holds_secret(exchange.response):
         return exchange
     try:
@@ -62,7 +69,9 @@ class Replay:
                 if not replies:
                     del self._unserved[key]
                 # Whichever step masked it, and whenever, has left one more mask in it.
-                if exchange.response.count(MASK) > exchange.literal_masks:
+                if (exchange.response + exchange.response_base64).count(
+                    MASK
+                ) > exchange.literal_masks:
                     return (
                         f"The recorded reply to {whose} from {path} held a secret, which was "
                         "masked, so it is not what the model said. Run this case with `kensa eval`."

@@ -1,5 +1,6 @@
 """What every HTTP adapter does around a request: account for it, capture it, or replay it."""
 
+import base64
 import json
 from dataclasses import dataclass
 
@@ -76,9 +77,9 @@ def _recorded(sink: Sink, captured: ModelRequest) -> Served:
     exchange, retried = found
     if exchange.status is None:
         return Served(status=None, headers={}, error=exchange.response)
-    headers = {"content-type": exchange.content_type}
+    headers = {"content-type": exchange.content_type} | exchange.headers
     if exchange.status >= 400:
         # The SDKs obey these, so a recorded retry happens again, and without its wait.
         headers |= {"retry-after-ms": "1"} if retried else no_retry
-    body = exchange.response.encode()
+    body = exchange.response.encode() or base64.b64decode(exchange.response_base64)
     return Served(status=exchange.status, headers=headers, body=body, error=exchange.broken_by)

@@ -33,6 +33,10 @@ class Exchange(Record, frozen=True, kw_only=True):
     content_type: str = ""
     response: str = ""
     """The decoded body, or what went wrong if no reply came."""
+    response_base64: str = ""
+    """A binary body, in place of `response`."""
+    headers: dict[str, str] = {}
+    """The few of the reply's that a client acts on."""
     literal_masks: int = 0
     """How often the reply itself said `[secret]`. With any more, masking has changed it."""
     broken_by: str | None = None

@@ -23,6 +23,13 @@ from kensa.results.store import lasting_reference, load_baseline, load_run
 from kensa.runner.plan import Selection, select
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+CLOUD_KEY_VARIABLES = {
+    "GEMINI_API_KEY": "GEMINI_API_KEY",
+    "GOOGLE_API_KEY": "GOOGLE_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK": "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_ACCESS_KEY_ID": "AWS_BEARER_TOKEN_BEDROCK",
+}
+"""Tools may need these too, so a replay leaves them be. Each has its stand-in, if it is unset."""
 _RUN_NOTHING = (
     "--collect-only",
     "--collectonly",
@@ -98,7 +105,10 @@ def new_job(
             f"Run `python -m pytest {listing}` instead."
         )
     parse_keyword(request.keyword)
-    request = replace(request, key_variables=[name for name in KEY_VARIABLES if os.getenv(name)])
+    request = replace(
+        request,
+        key_variables=[name for name in (*KEY_VARIABLES, *CLOUD_KEY_VARIABLES) if os.getenv(name)],
+    )
     baseline = load_baseline(request.baseline) if request.baseline else None
     if failed:
         request = _only_failed(request, paths_given=paths_given)

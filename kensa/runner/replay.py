@@ -16,7 +16,7 @@ from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
 from kensa.results.journal import folder_of, journal_of, start_of
 from kensa.results.selection import parse_keyword
-from kensa.runner.jobs import KEY_VARIABLES, Job, NothingToRun
+from kensa.runner.jobs import CLOUD_KEY_VARIABLES, KEY_VARIABLES, Job, NothingToRun
 from kensa.runner.plan import Pending, Selection
 
 
@@ -76,7 +76,10 @@ class _ReplayJob(Job):
 def _with_placeholder_keys(request: Request) -> dict[str, str]:
     """The SDKs make no client without a key. No request leaves a replay, so any will do."""
     others = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
-    return others | dict.fromkeys(request.key_variables or KEY_VARIABLES, "replay")
+    names = [name for name in request.key_variables if name in KEY_VARIABLES] or [*KEY_VARIABLES]
+    unset = (name for name in request.key_variables if not os.getenv(name))
+    names += filter(None, map(CLOUD_KEY_VARIABLES.get, unset))
+    return others | dict.fromkeys(names, "replay")
 
 
 def _request(stored: Run, now: Settings, keyword: str | None) -> Request:

@@ -22,7 +22,10 @@ CACHE_WRITE_1H_TOKENS = "kensa.usage.cache_write_1h_tokens"
 WEB_SEARCHES = "kensa.usage.web_searches"
 
 # Finish reasons, in lower case, as each API spells them.
-FILTERED = frozenset({"content_filter", "content-filter", "refusal"})
+FILTERED = frozenset(
+    {"content_filter", "content-filter", "content_filtered", "guardrail_intervened", "refusal"}
+    | {"safety", "recitation", "blocklist", "prohibited_content", "spii", "model_armor"}
+)
 CUT_SHORT = frozenset(
     {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 )

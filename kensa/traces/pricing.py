@@ -150,7 +150,8 @@ def _at_own_price(usage: Usage, price: Price) -> float:
 def _at_list_price(call: ModelCall, model: str, usage: Usage) -> float | Unpriced:
     import genai_prices
 
-    if not (listed := _listing(call.provider, model.lower())):
+    # A model that runs locally may share its name with a hosted one, but not its price.
+    if call.provider == "ollama" or not (listed := _listing(call.provider, model.lower())):
         return Unpriced(f"{model!r} has no price")
     provider, info = listed
     bill = usage.bill if isinstance(usage, BilledUsage) else None

@@ -26,7 +26,7 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
         fields["cost_usd"] = totals.known_cost_usd
     elif not sink.runs:
         fields["cost_usd"] = 0.0  # No agent ran, so the suite's total is still known.
-    elif snapshot.unread_model() or (sink.first_io and not totals.saw_model):
+    elif snapshot.unread_models() or (sink.first_io and not totals.saw_model):
         fields["unpriced"].append("the agent may call a model by a route that Kensa cannot read")
     if sink.runs:
         fields["duration_ms"] = round(sum(r.duration_ms(totals.spans) for r in sink.runs), 1)

@@ -17,6 +17,7 @@ from kensa.traces.calls import CAPTURED
 from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.traces.totals import Totals
 from kensa.traces.unseen_calls import find_unseen_calls
+from kensa.wire.registry import may_ask_for_tools
 
 Aspect = Literal["tools", "turns", "tokens", "cost"]
 
@@ -193,12 +194,13 @@ class TraceSnapshot:
                 f"Wrap its model calls in kensa.record_llm_call. {_TRUST}",
                 _TOTALS,
             )
-        if where := self.unread_model():
+        for where in self.unread_models():
             yield Hole(
                 "unread_route",
                 f"The agent reached {where} by a route that Kensa cannot read. Make that request "
                 "inside `with kensa.record_llm_call(...)`, and wrap the tools that it may ask for "
                 f"in kensa.record_tool_call. {_TRUST}",
+                _EVERYTHING if may_ask_for_tools(where) else _TOTALS,
             )
         calls = self.totals.calls
         shows_tools = calls.tools or not all(map(OUTPUT_TOOL.fullmatch, calls.offered_tools))
@@ -210,16 +212,17 @@ class TraceSnapshot:
                 ("tools",),
             )
 
-    def unread_model(self) -> str | None:
-        """A model that the agent reached while no model span was there to account for it."""
+    def unread_models(self) -> list[str]:
+        """Those that the agent reached while no model span was there to account for it."""
         if not (contacts := list(self._sink.model_contacts)):
-            return None
+            return []
         starts, ends = self._cover
-        for at_ns, where in contacts:
-            before = bisect.bisect_right(starts, at_ns)
-            if not before or ends[before - 1] < at_ns:
-                return where
-        return None
+        unread = (
+            where
+            for at_ns, where in contacts
+            if not (before := bisect.bisect_right(starts, at_ns)) or ends[before - 1] < at_ns
+        )
+        return list(dict.fromkeys(unread))
 
     @cached_property
     def _cover(self) -> tuple[list[int], list[float]]:

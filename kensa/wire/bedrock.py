@@ -19,6 +19,7 @@ from kensa.wire.shapes import (
     text_parts,
     usage_attributes,
 )
+from kensa.wire.usage import billed
 
 _NOT_CALLS = frozenset(
     {"text", "image", "document", "video", "audio", "guardContent", "cachePoint", "searchResult"}
@@ -80,7 +81,12 @@ def _usage(body: Json) -> Json:
         for kind in ("Read", "Write")
     )
     sent = usage["inputTokens"] + read + written
-    return usage_attributes(sent, usage.get("outputTokens"), cache_read=read, cache_write=written)
+    tokens = usage_attributes(sent, usage.get("outputTokens"), cache_read=read, cache_write=written)
+    terms = {
+        "service_tier": (body.get("serviceTier") or {}).get("type"),
+        "speed": (body.get("performanceConfig") or {}).get("latency"),
+    }
+    return billed(tokens, "converse", body | terms)
 
 
 def _read_stream(events: Iterable[Json], request: Json) -> Reply:

@@ -9,7 +9,10 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from kensa.wire.framing import frames_of
-from kensa.wire.shapes import UNREADABLE, Api, Json, Reply, objects
+from kensa.wire.shapes import UNREADABLE, Api, Json, Reply, objects, usage_attributes
+
+TOKEN_HEADERS = ("x-amzn-bedrock-input-token-count", "x-amzn-bedrock-output-token-count")
+"""Some of the models on Bedrock give their usage only in these."""
 
 # Longer than any mark of a last event, which may be split over two chunks.
 _TAIL_BYTES = 64
@@ -111,4 +114,7 @@ class WireReply:
             return Reply(unknown_calls=[UNREADABLE])
         if frames.damage == "garbled" or (read_all and (frames.damage or not frames.documents)):
             reply.unknown_calls.append(UNREADABLE)
+        sent, received = (self.headers.get(name, "") for name in TOKEN_HEADERS)
+        if not reply.usage and sent.isdecimal():
+            reply.usage = usage_attributes(int(sent), int(received) if received.isdecimal() else 0)
         return reply

@@ -15,6 +15,7 @@ from kensa.wire.shapes import (
     text_parts,
     usage_attributes,
 )
+from kensa.wire.usage import billed
 
 # A function's response must be an object, so clients put any other value under one of these.
 _WRAPPERS = ({"result"}, {"output"}, {"content"})
@@ -93,7 +94,9 @@ def _read_stream(events: Iterable[Json], request: Json) -> Reply:
     reply.parts = _text(parts)
     _add_calls(reply, parts)
     _add_grounding(reply, last)
-    reply.usage = _usage(usage)
+    searches = ["google_search"] * any(part.get("id") == "google_search" for part in reply.parts)
+    tier = usage.get("serviceTier") or str(usage.get("trafficType", "")).removeprefix("ON_DEMAND_")
+    reply.usage = billed(_usage(usage), "gemini", {"usage": usage, "service_tier": tier}, searches)
     return reply
 
 

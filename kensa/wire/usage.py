@@ -11,12 +11,22 @@ from kensa.traces.dialects.values import amount, as_dict
 _HOSTED = {
     "web_search_call": "web_searches",
     "file_search_call": "storage_searches",
+    "google_search": None,
     "image_generation_call": None,
     "code_interpreter_call": None,
 }
 _COUNTED_OR_FREE = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
 _TERMS = ("service_tier", "speed", "inference_geo")
-_STANDARD = ("", "default", "auto", "standard", "on_demand", "global", "not_available")
+_STANDARD = (
+    "",
+    "default",
+    "auto",
+    "standard",
+    "on_demand",
+    "global",
+    "not_available",
+    "unspecified",
+)
 
 
 def billed(

@@ -23,6 +23,30 @@ def test_version_1_of_each_format_opens(project):
     assert [trace["tools"] for trace in traces] == [["lookup_customer"]] * 3
 
 
+def test_a_version_1_run_compares_and_fills_every_report(project):
+    shutil.copytree(STORED / "v1", project.path / ".kensa")
+    assert project.kensa("compare", "latest", "--json").json["shared_cases"] == 1
+    files = [f"--{name}={name}" for name in ("junit", "json-report", "markdown", "html")]
+    assert project.kensa("report", *files).code == 0
+    for flag in files:
+        assert "no_receipt" in (project.path / flag.partition("=")[2]).read_text()
+
+
+def test_version_1_shards_merge_and_an_unfinished_run_resumes(project):
+    stored = STORED / "v1_unfinished"
+    shutil.copytree(stored, project.path / ".kensa")
+    project.write("tests/evals/test_echo.py", (stored / "evals.py").read_text())
+    resumed = project.evaluate("--resume", "--max-cost", "9")
+    assert (resumed.code, resumed.json["summary"]["known_spend_usd"]) == (0, 4)
+    assert resumed.json["run_id"] == next(stored.glob("results/*")).stem
+    assert resumed.json["comparison"]["shared_cases"] == 2
+
+    shards = sorted(stored.glob("shard-*.json"))
+    merged = project.kensa("merge", *shards, "--baseline", stored / "baseline.json", "--json")
+    assert [statuses(case) for case in merged.cases.values()] == [["pass", "pass"]] * 2
+    assert (merged.code, merged.json["warnings"]) == (0, [])
+
+
 def test_a_version_1_recording_replays(project):
     shutil.copytree(STORED / "v1", project.path / ".kensa")
     project.write("tests/evals/test_returns.py", (STORED / "v1_eval.py").read_text())

@@ -21,6 +21,9 @@ from kensa.records.run import Run
 from kensa.records.settings import Settings
 
 _OPENING_BYTES = 2048
+# A list of objects, or a field of a case. Nothing is parsed: a file with a slip in it counts too.
+_ROWS = re.compile(rb"""\[\s*\{|\}\s*\n\s*\{|["'](id|input|messages)["']\s*:""", re.I)
+_ROWS_WITHIN_BYTES = 1 << 20
 
 
 def asked_for(settings: Settings) -> list[tuple[Path, ReportFormat]]:
@@ -123,20 +126,13 @@ def _format_of(path: Path) -> ReportFormat | None:
 
 def _holds_cases(path: Path) -> bool:
     """By its shape, as the evals that load it may not be part of this command."""
-    from kensa.tables.reading import read_rows
-
-    columns = ("id", "input", "messages")
+    if path.suffix.lower() != ".json":
+        return False
     try:
-        rows = read_rows(path, columns)
-    except UsageError:  # A case file with a slip in it is still the user's work.
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            named = re.search(
-                rb"""(?i)["'](id|input|messages)["']\s*:""", file.read(_OPENING_BYTES)
-            )
-            return path.suffix.lower() == ".json" and bool(named)
+        with path.open("rb") as file:
+            return bool(_ROWS.search(file.read(_ROWS_WITHIN_BYTES)))
+    except OSError:
         return True
-    # One row that starts on a later line lies in a list.
-    return len(rows) > 1 or any(row.line > 1 or row.fields.keys() & columns for row in rows)
 
 
 def _is_stream(path: Path) -> bool:

@@ -87,7 +87,7 @@ def test_selection_by_path_keyword_tag_and_pytest_argument(project):
     """)
     project.evals("def test_other(): pass", name="test_other.py")
     assert list(project.evaluate("tests/evals/test_other.py").cases) == ["test_other"]
-    assert list(project.evaluate("-k", "greet").cases) == ["greeting"]
+    assert list(project.evaluate("-k", "greet or money").cases) == ["refund", "greeting"]
     assert list(project.evaluate("--tag", "money").cases) == ["refund"]
     assert statuses(project.evaluate("--", "-m", "kensa").cases["slow"]) == ["pass", "pass"]
     assert project.evaluate("-k", "nothing_matches").code == 5
@@ -109,6 +109,7 @@ def test_a_run_in_which_nothing_ran_never_exits_0(project):
         (["--trails", "3"], "", "--trails"),
         (["--", "--nonsense"], "", "unrecognized arguments: --nonsense"),
         (["--", "--collect-only"], "", "Run `python -m pytest --collect-only` instead"),
+        (["--case", "fine"], "", "--case 'fine': no case has that id"),
         (["-k", "a and"], "", "Cannot read -k 'a and': expected a word at the end"),
         (["tests/evals/test_it.py::test_typo"], "", "not found"),
         ([], "trails = 3", "pyproject.toml: [tool.kensa] has no key 'trails'. Did you mean"),

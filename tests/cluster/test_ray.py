@@ -95,6 +95,19 @@ def test_only_named_variables_travel_and_logs_come_back(project, cluster):
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
 
 
+def test_a_suspect_is_confirmed_on_the_cluster(project, cluster):
+    project.evals("""
+        @pytest.mark.kensa(trials=2)
+        @cases("a")
+        def test_it(case):
+            assert "NODE" not in os.environ
+    """)
+    assert project.evaluate().code == 0
+    run = project.evaluate("--ray", ADDRESS, "--baseline", "latest", env=RAY_ENV)
+    assert [each["index"] for each in run.cases["a"]["confirming_trials"]] == [3, 4, 5, 6, 7, 8]
+    assert (run.code, run.json["comparison"]["changes"][0]["suspect"]) == (1, "confirmed")
+
+
 def test_an_interrupted_run_resumes(project, cluster):
     project.evals(f"""
         @cases("a", "b")

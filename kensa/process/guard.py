@@ -23,8 +23,9 @@ def stand_guard() -> None:
     """Returns in a child, while the process that was started stays behind."""
     if not os.environ.pop(GUARDED, None) or sys.platform != "linux":
         return
-    signals = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM}
+    signals = {signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, no exit could be waited for.
     platform.adopt_orphans()
     platform.die_with_parent(tidily=True)
     if not (host := os.fork()):
@@ -40,7 +41,7 @@ def stand_guard() -> None:
             asked = True
             os.kill(host, signal.SIGTERM)
             signal.setitimer(signal.ITIMER_REAL, STACK_DUMP_S)
-        elif received in (signal.SIGHUP, signal.SIGALRM):
+        elif received in (signal.SIGUSR1, signal.SIGALRM):
             os.kill(host, signal.SIGKILL)
     platform.kill_descendants()
     _exit_like_the_host(code)
@@ -49,7 +50,7 @@ def stand_guard() -> None:
 def end_tree(process: "subprocess.Popen[bytes]") -> None:
     """End a guarded process at once, with all that it started."""
     if sys.platform == "linux":
-        process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGUSR1)
     elif process.poll() is None:
         platform.kill_descendants(process.pid)
         process.kill()

@@ -103,7 +103,8 @@ def _precious(path: Path, form: ReportFormat) -> str | None:
     if not os.path.isfile(path) or not path.stat().st_size:
         return None
     target = path.resolve()
-    if any(target.is_relative_to(folder.resolve()) for folder in (RESULTS_DIR, RUNS_DIR)):
+    is_result = target.parent == RESULTS_DIR.resolve() and target.match("[0-9]*.json")
+    if is_result or target.parent.parent == RUNS_DIR.resolve():
         return "part of a stored run"
     found = _format_of(path)
     if found and found is not form and found.option == "json_report":

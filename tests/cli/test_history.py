@@ -44,7 +44,8 @@ def stored(tmp_path_factory):
 
 def test_the_examples_in_the_docs(tmp_path):
     project = stocked(tmp_path)
-    lines = "".join(examples("docs/reports.md", "sh")).splitlines()
+    blocks = [*examples("docs/regressions.md", "sh"), *examples("docs/reports.md", "sh")]
+    lines = "".join(blocks).splitlines()
     done = [project.kensa(*shlex.split(line, comments=True)[1:]) for line in lines]
     assert [each.code for each in done] == [0] * 7, [each.text for each in done]
     compared, runs, whole, one_case, one_trial, _, merged = (each.out for each in done)

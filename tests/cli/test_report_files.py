@@ -33,6 +33,9 @@ def test_what_a_report_may_replace(project, form):
     for path in project.path.iterdir():
         ReportFiles(Settings(**{form.option: path.name}))
 
+    write_reports(showcase(), beside := Settings(**{form.option: ".kensa/results/latest"}))
+    ReportFiles(beside)
+
     (project.path / f"link{form.suffixes[0]}").symlink_to(project.write("test_x.py", "pass"))
     for name in ("test_x.py", f"link{form.suffixes[0]}", str(save_run(showcase()))):
         with pytest.raises(UsageError, match=f"{OPTIONS[form.option].flag} would replace {name}"):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from kensa.core.text import count, dollars
@@ -280,10 +280,13 @@ def failure_parts(failure: failures.Failure, most: int, *, indent: int) -> Itera
         yield indented(Text("\n".join(lines), "dim"), indent + 2)
 
 
-def _title(cause: CauseGroup) -> Text:
+def _title(cause: CauseGroup) -> Table:
     status = cause.example[1].status
-    title = (f"{wording.MARKS[status]} {wording.line(cause.title)}", f"bold {STYLES[status]}")
-    return Text.assemble(title, f" ({failures.cause_extent(cause)})")
+    style = f"bold {STYLES[status]}"
+    title = Text.assemble((wording.line(cause.title), style), f" ({failures.cause_extent(cause)})")
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
+    grid.add_row(Text(wording.MARKS[status], style), title)
+    return grid
 
 
 def _cells(case: Case, label: str) -> list[Text]:

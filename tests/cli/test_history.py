@@ -49,7 +49,7 @@ def test_the_examples_in_the_docs(tmp_path):
     done = [project.kensa(*shlex.split(line, comments=True)[1:]) for line in lines]
     assert [each.code for each in done] == [0] * 7, [each.text for each in done]
     compared, runs, whole, one_case, one_trial, _, merged = (each.out for each in done)
-    [explanation] = examples("docs/reports.md", "text")
+    explanation = examples("docs/reports.md", "text")[1]
     assert "no regression" in compared
     assert runs.index(LATEST) < runs.index(BASELINE.run_id)
     assert all(explanation in text for text in (whole, one_case, merged))

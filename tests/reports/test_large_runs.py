@@ -4,11 +4,21 @@ import re
 import pytest
 
 import retail_trials as retail
+from doc_examples import examples
+from kensa.records.trial import FailedCheck
 from kensa.reports.markdown import render_markdown
 from kensa.reports.summary import print_summary
 from made_runs import case, printed, run, tool, trial
 
 CUT_OFF = "The model's reply was cut off."
+
+
+def test_the_manual_shows_a_real_summary():
+    message = "tools.exclude(['issue_refund']) is False: issue_refund was called"
+    check = FailedCheck(check="exclude", tools=["issue_refund"])
+    failed = trial("f", message=message, failed_check=check)
+    result = run(case("a", "ppp"), case("late", [*"pp", failed]), case("no_receipt", [failed] * 3))
+    assert examples("docs/reports.md", "text")[0] in printed(print_summary, result)
 
 
 def troubled(cases, lines):

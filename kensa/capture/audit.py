@@ -27,11 +27,16 @@ def hear(event: str, args: tuple[Any, ...]) -> None:
 
 
 def note_process(sink: Sink) -> None:
+    if not is_inquiry():
+        sink.did_io("started a process", process=True)
+
+
+def is_inquiry() -> bool:
+    """Whether the running code only asks the system about itself."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__") not in _INQUIRING_MODULES:
         frame = frame.f_back
-    if frame is None:
-        sink.did_io("started a process", process=True)
+    return frame is not None
 
 
 def reach_model(sink: Sink, where: str) -> None:

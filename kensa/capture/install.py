@@ -33,6 +33,7 @@ def patch_libraries() -> None:
             "concurrent.futures.thread": threads.patch_thread_pools,
             "concurrent.futures.process": threads.patch_process_pools,
             "multiprocessing.process": threads.patch_multiprocessing,
+            "os": threads.patch_os,
             "subprocess": threads.patch_subprocess,
             "httpx": httpx.patch,
             "httpx2": httpx.patch,

@@ -2,11 +2,13 @@
 
 import base64
 import json
+import os
 from dataclasses import dataclass
 
 from kensa.capture.audit import in_flight, reach_model
 from kensa.capture.model_request import ModelRequest
-from kensa.capture.sink import Sink
+from kensa.capture.sink import GATEWAY_VARIABLE, RemoteRequest, Sink
+from kensa.core import clock
 from kensa.wire.exchange import WireRequest
 from kensa.wire.failures import classify
 from kensa.wire.registry import is_at_provider, reaches_model, route_of
@@ -36,6 +38,9 @@ class Sending:
     ) -> None:
         self.captured: ModelRequest | None = None
         self.served: Served | None = None
+        self.headers: dict[str, str] = {}
+        """For the adapter to add to the request."""
+        self._remote: RemoteRequest | None = None
         self._sink = sink
         self._request = request
         self._transport_errors = transport_errors
@@ -50,11 +55,22 @@ class Sending:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         in_flight.set(self._outer)
+        if remote := self._remote:
+            remote.answered_ns, remote.has_failed = clock.now_ns(), error is not None
         if error is not None and self.captured:
             self.captured.unanswered(error, cut_off=isinstance(error, self._transport_errors))
 
     def _account(self) -> None:
         sink, request = self._sink, self._request
+        if (gateway := os.environ.get(GATEWAY_VARIABLE)) and request.path.startswith(
+            f"/{gateway}/"
+        ):
+            return  # This is a child, and the trial's gateway will capture it.
+        if remote := sink.remote_request(request):
+            sink.did_io(f"sent a request to {request.host}", explained=True)
+            self._remote = remote
+            self.headers["traceparent"] = f"00-{remote.trace_id}-{remote.span_id}-01"
+            return
         route = route_of(request)
         is_explained = route is not None or is_at_provider(request)
         sink.did_io(f"sent a request to {request.host}", explained=is_explained)

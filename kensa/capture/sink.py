@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
@@ -11,15 +12,33 @@ from kensa.capture.history import History
 from kensa.capture.roles import Role, current_role
 from kensa.core import clock
 from kensa.records.span import Actor, Exchange, Span
+from kensa.wire.exchange import WireRequest
 
 Owner = Literal[Actor, "test", "late", "stray"]
 """`late` is the agent after case.run; `stray` is an unknown thread or task after case.run."""
 
 
+GATEWAY_VARIABLE = "KENSA_SPOOL_GATEWAY"
+"""In a child: the first step of each path that leads to the trial's gateway."""
+
+
+@dataclass(kw_only=True)
+class RemoteRequest:
+    """A request to a remote agent, whose spans will come under this one."""
+
+    where: str
+    trace_id: str
+    span_id: str
+    sent_ns: int
+    answered_ns: int | None = None
+    has_failed: bool = False
+
+
 class Sink:
-    """No method raises, and any thread may call one."""
+    """Any thread may call a method, and none raises unless it says so."""
 
     replaying = False
+    has_gateway = False
 
     def __init__(self) -> None:
         self.history = History()
@@ -48,6 +67,14 @@ class Sink:
 
     def reached_model(self, where: str) -> None:
         """A request went to a model by a route that capture cannot read."""
+
+    def remote_request(self, request: WireRequest) -> RemoteRequest | None:
+        """None unless the agent sends it to a remote agent. In a replay, that raises."""
+        return None
+
+    def child_variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        """What to set for a process that the agent is about to start."""
+        return {}
 
     def started(self, work: object) -> None:
         """The agent started a thread, future or process, which may outlive case.run."""

@@ -1,11 +1,12 @@
 """Hands the role on to threads and pools, and tells the sink of work that the agent starts."""
 
 import functools
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from kensa.capture.audit import in_flight, note_process
+from kensa.capture.audit import in_flight, is_inquiry, note_process
 from kensa.capture.roles import Role, acting_as, assign, current_role
 from kensa.capture.sink import (
     Enclosure,
@@ -15,6 +16,8 @@ from kensa.capture.sink import (
     enclosure,
 )
 from kensa.wire.exchange import WireRequest
+
+_PLACE_OF_ENV = 10
 
 
 def patch_threads(module: Any) -> None:
@@ -59,10 +62,57 @@ def patch_process_pools(module: Any) -> None:
 
 def patch_multiprocessing(module: Any) -> None:
     _report_process(module.BaseProcess, "start")
+    _lend_variables(module.BaseProcess, "start")
 
 
 def patch_subprocess(module: Any) -> None:
     _report_process(module.Popen, "__init__")
+    original = module.Popen.__init__
+
+    @functools.wraps(original)
+    def start(process: object, /, *args: Any, **kwargs: Any) -> None:
+        if len(args) <= _PLACE_OF_ENV:
+            inherited = os.environ if kwargs.get("env") is None else kwargs["env"]
+            if variables := _child_variables(inherited):
+                kwargs["env"] = _decoded(inherited) | variables
+        original(process, *args, **kwargs)
+
+    module.Popen.__init__ = start
+
+
+def patch_os(module: Any) -> None:
+    _lend_variables(module, "system")
+
+
+def _child_variables(inherited: Mapping[Any, Any]) -> dict[str, str]:
+    sink = active_sink()
+    if sink is None or not sink.has_gateway or sink.owner() != "agent" or is_inquiry():
+        return {}
+    return sink.child_variables(_decoded(inherited))
+
+
+def _decoded(environment: Mapping[Any, Any]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
+
+
+def _lend_variables(holder: Any, name: str) -> None:
+    """For a way to start a child that takes no environment. `os.environ` stays as it is."""
+    original = getattr(holder, name)
+
+    @functools.wraps(original)
+    def start(*args: Any, **kwargs: Any) -> Any:
+        variables = _child_variables(os.environ)
+        for variable, value in variables.items():
+            os.putenv(variable, value)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            for variable in variables:
+                os.unsetenv(variable)
+                if variable in os.environ:
+                    os.putenv(variable, os.environ[variable])
+
+    setattr(holder, name, start)
 
 
 def _work(

@@ -2,18 +2,24 @@
 
 import sys
 import threading
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Protocol
 
 from kensa.capture import children
+from kensa.capture.remote import RemoteAgents
 from kensa.capture.replay import Replay
 from kensa.capture.roles import Role, current_role, set_role
-from kensa.capture.sink import LiveSpan, Owner, Sink, Sinks
+from kensa.capture.sink import LiveSpan, Owner, RemoteRequest, Sink, Sinks
 from kensa.core import clock
+from kensa.core.errors import ReplayError
 from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
+from kensa.wire.exchange import WireRequest
+
+if TYPE_CHECKING:
+    from kensa.capture.gateway import Gateway
 
 _ACTORS: dict[Owner, Actor] = {"agent": "agent", "late": "agent", "judge": "judge", "user": "user"}
 
@@ -32,9 +38,20 @@ class Listener(Protocol):
 
 class TrialSink(Sink):
     def __init__(
-        self, listener: Listener | None, replay: Replay | None, blame: Callable[[Fault], None]
+        self,
+        listener: Listener | None,
+        replay: Replay | None,
+        blame: Callable[[Fault], None],
+        *,
+        gateway: bool = False,
+        remote: RemoteAgents | None = None,
     ) -> None:
         super().__init__()
+        # With none, a child's model requests would leave a replay, and be paid for.
+        self.has_gateway = gateway or replay is not None
+        self.remote = remote
+        self._gateway: Gateway | None = None
+        self._starting_gateway = threading.Lock()
         self.replaying = replay is not None
         self.runs: list[AgentCall] = []
         self.first_io: str | None = None
@@ -53,13 +70,17 @@ class TrialSink(Sink):
         self._unfinished: dict[AgentCall, None] = {}
         self._test_places = {(threading.get_ident(), None), _place()}
         self._deferred_work = False
-        self._started_process = False
+        self.started_process = False
         self._spool = children.ChildReports(replaying=self.replaying)
         Sinks.trial = self
 
     def close(self) -> None:
         self.catch_up()
         self._spool.close()
+        if self._gateway:
+            self._gateway.close()
+        if self.remote:
+            self.remote.close()
         self._listener = None
         if Sinks.trial is self:
             Sinks.trial = None
@@ -136,11 +157,25 @@ class TrialSink(Sink):
         if self.owner() in ("agent", "late"):
             self.first_io = self.first_io or what
             self.unexplained_io = self.unexplained_io or (None if explained else what)
-            self._started_process |= process
+            self.started_process |= process
 
     def reached_model(self, where: str) -> None:
         if self.owner() in ("agent", "late"):
             self.model_contacts.append((clock.now_ns(), where))
+
+    def remote_request(self, request: WireRequest) -> RemoteRequest | None:
+        if not (self.remote and self.remote.serves(request) and self.owner() in ("agent", "late")):
+            return None
+        if self.replaying:
+            raise ReplayError(self.refuse(f"A request went to the remote agent {request.host}"))
+        return self.remote.begin(request)
+
+    def child_variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        from kensa.capture.gateway import Gateway
+
+        with self._starting_gateway:
+            self._gateway = self._gateway or Gateway()
+        return self._gateway.variables(inherited)
 
     def started(self, work: object) -> None:
         self.leftovers.append(work)
@@ -166,6 +201,8 @@ class TrialSink(Sink):
     def catch_up(self) -> None:
         """Take in what happened out of this process's sight, or was left open for good."""
         self.unfinished_runs()
+        for span in self.remote.arrivals() if self.remote else ():
+            self.ended("agent", span)
         for end in list(self.refused.values()):
             end()
         for note in self._spool.read():
@@ -192,7 +229,7 @@ class TrialSink(Sink):
             return "agent"
         if not self.runs or note.at_ns < self.runs[0].start_ns:
             return "test"
-        if self._started_process:
+        if self.started_process:
             return "late"
         return "stray" if note.born_ns < self.runs[0].start_ns else "test"
 

@@ -83,10 +83,10 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar=option.metavar,
         rich_help_panel=option.panel,
     )
-    is_switch = option.kind == "switch"
+    kind = {"switch": bool, "urls": list[str] | None}.get(option.kind, str | None)
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,
-        default=False if is_switch else None,
-        annotation=Annotated[bool, flag] if is_switch else Annotated[str | None, flag],
+        default=False if kind is bool else None,
+        annotation=Annotated[kind, flag],
     )

@@ -130,6 +130,32 @@ _ROWS = (
         "retries", "retries", "Reruns after a provider's 429 or 5xx. Default: 2.", "N", "Control"
     ),
     Option("fail_fast", "switch", "Start no trial once a case fails the run.", panel="Control"),
+    Option("gateway", "switch", "Capture the model calls of child processes.", panel="Agents"),
+    Option(
+        "remote_agent",
+        "urls",
+        "Take spans from the service here. Repeatable.",
+        "URL",
+        "Agents",
+        field="remote_agents",
+    ),
+    Option(
+        "otlp_listen",
+        "address",
+        "Where spans arrive. Default: 127.0.0.1:4318.",
+        "HOST:PORT",
+        "Agents",
+        may_change_on_resume=True,
+    ),
+    Option(
+        "otlp_wait",
+        "seconds",
+        "Seconds to wait for spans. Default: 10.",
+        "S",
+        "Agents",
+        field="otlp_wait_s",
+        may_change_on_resume=True,
+    ),
     *(
         Option(
             each.option,

@@ -39,6 +39,8 @@ _RATE = _Kind(Annotated[float, Meta(ge=0, le=1)], "a rate from 0 to 1, such as 0
 _SWITCH = _Kind(bool, "true or false")
 _PATTERNS = _Kind(list[str], "a list of regular expressions")
 
+_HOST = r"(?:[\w.-]+|\[[\da-fA-F:.]+\])"
+_PORT = r"(?:[1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
 _KINDS = {
     "paths": _Kind(list[str], "a list of paths"),
     "trials": _TRIALS,
@@ -59,6 +61,17 @@ _KINDS = {
     "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
     "prices": _Kind(dict[str, Any], "a table of models"),
     "patterns": _PATTERNS,
+    "urls": _Kind(
+        list[
+            Annotated[
+                str, Meta(pattern=rf"(?i)^https?://(?:[^/@]*@)?{_HOST}(?::{_PORT})?(?:[/?]|$)")
+            ]
+        ],
+        "URLs such as http://127.0.0.1:8000",
+    ),
+    "address": _Kind(
+        Annotated[str, Meta(pattern=f"^{_HOST}:{_PORT}$")], "HOST:PORT, such as 127.0.0.1:4318"
+    ),
 }
 _CHOICES = {"workers", "isolation", "judge_result", "judge_provider"}
 _MARKER_ARGUMENTS = {
@@ -68,6 +81,7 @@ _MARKER_ARGUMENTS = {
     "serial": _SWITCH,
     "trust_trace": _SWITCH,
     "allow_provider_errors": _SWITCH,
+    "gateway": _SWITCH,
 }
 _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
@@ -143,6 +157,8 @@ def _parse(name: str, value: Any, place: str) -> Any:
             value = int(value) if value.isdecimal() and len(value) < 10 else value.lower()
         elif kind.type == list[str]:
             value = [value]
+        elif OPTIONS[name].kind == "urls":
+            value = value.replace(",", " ").split()
     value = _check(value, kind, place)
     if kind is _PATTERNS:
         for pattern in value:

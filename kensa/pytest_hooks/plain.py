@@ -35,8 +35,18 @@ def driver_of(config: pytest.Config) -> Driver:
             driver = InProcessDriver(load_settings(flags, start=config.invocation_params.dir))
         except UsageError as error:
             raise UsageError(str(error).replace("--trials", "--kensa-trials")) from error
+        if driver.settings.remote_agents:
+            _receive_spans(config, driver.settings)
         config.pluginmanager.register(driver)
     return driver
+
+
+def _receive_spans(config: pytest.Config, settings: Settings) -> None:
+    from kensa.capture.otlp_receiver import Receiver
+
+    if hasattr(config, "workerinput"):
+        raise UsageError("remote_agent does not work with pytest-xdist. Run `kensa eval`.")
+    config.add_cleanup(Receiver(settings.otlp_listen).close)
 
 
 class _TimedOut(BaseException):

@@ -15,6 +15,7 @@ class Marker(Record, frozen=True, kw_only=True):
     serial: bool = False
     trust_trace: bool = False
     allow_provider_errors: bool = False
+    gateway: bool | None = None
 
 
 class Shard(Record, frozen=True, kw_only=True):

@@ -40,6 +40,10 @@ class Settings(Record, frozen=True, kw_only=True):
     max_cost_usd: float | None = None
     retries: int = 2
     fail_fast: bool = False
+    gateway: bool = False
+    remote_agents: list[str] = []
+    otlp_listen: str = "127.0.0.1:4318"
+    otlp_wait_s: float = 10.0
     junit_xml: str | None = None
     json_report: str | None = None
     markdown_report: str | None = None

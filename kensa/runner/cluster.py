@@ -97,6 +97,8 @@ class ClusterLink(Link):
         self._running: dict[TrialId, Any] = {}
 
     def open(self, order: Collect) -> None:
+        if order.request.settings.remote_agents:
+            raise UsageError("--remote-agent does not work with --ray: spans arrive here alone.")
         for path in order.request.settings.paths:
             if os.path.isabs(path) or os.path.normpath(path).startswith(".."):
                 raise UsageError(f"--ray ships this folder only. Give {path} as a path inside it.")

@@ -104,6 +104,7 @@ def _request(stored: Run, now: Settings, keyword: str | None) -> Request:
         min_pass_rate=then.min_pass_rate,
         min_suite_pass_rate=None,
         max_cost_usd=None,
+        remote_agents=[*then.remote_agents, *now.remote_agents],
         retries=0,
         fail_fast=False,
     )

@@ -42,8 +42,13 @@ def run_job(
     """
     began = began or time.monotonic()
     link = link or Link(environment=job.environment)
+    settings, receiver = job.request.settings, None
     try:
-        require_paths(job.request.settings.paths)
+        require_paths(settings.paths)
+        if settings.remote_agents and not job.replay_of:
+            from kensa.capture.otlp_receiver import Receiver
+
+            receiver = Receiver(settings.otlp_listen)
         collected, order = collect(link, job.request)
         selection = job.select(collected)
         before_trials(collected)
@@ -52,6 +57,8 @@ def run_job(
         _run_trials(loop, state, link, collected, selection, progress)
     finally:
         link.close(patiently=False)
+        if receiver:
+            receiver.close()
     for code, message in advise(state, loop.most_at_once, resumable=journal is not None):
         loop.emit(Hinted(code=code, message=message))
     return _conclude(state, loop.elapsed_s, job.baseline, journal)

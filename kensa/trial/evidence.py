@@ -26,6 +26,8 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
         fields["cost_usd"] = totals.known_cost_usd
     elif not sink.runs:
         fields["cost_usd"] = 0.0  # No agent ran, so the suite's total is still known.
+    elif sink.remote and sink.remote.why_incomplete():
+        fields["unpriced"].append("some spans of the remote agent did not arrive")
     elif snapshot.unread_models() or (sink.first_io and not totals.saw_model):
         fields["unpriced"].append("the agent may call a model by a route that Kensa cannot read")
     if sink.runs:

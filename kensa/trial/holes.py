@@ -64,6 +64,8 @@ class TraceSnapshot:
     def holes(self) -> Iterator[Hole]:
         """The most basic first."""
         yield from (Hole("unfinished_run", reason) for reason in self._unfinished())
+        if missing := self._sink.remote and self._sink.remote.why_incomplete():
+            yield Hole("remote_spans_missing", missing)
         yield from self._span_holes
         if self.late:
             yield Hole("late_work", self.late)
@@ -180,18 +182,18 @@ class TraceSnapshot:
         return []
 
     def _io_holes(self) -> Iterator[Hole]:
-        did = self._sink.first_io
+        did, elsewhere = self._sink.first_io, self._cure_elsewhere()
         if did and self.totals.is_empty:
             yield Hole(
                 "empty_trace",
-                f"The trace is empty, although the agent {did}. Wrap its tools in "
+                f"The trace is empty, although the agent {did}. {elsewhere}Wrap its tools in "
                 f"kensa.record_tool_call and its model calls in kensa.record_llm_call. {_TRUST}",
             )
         elif did and not self.totals.saw_model:
             yield Hole(
                 "no_model_call",
                 f"The agent {did}, and no model call was seen. "
-                f"Wrap its model calls in kensa.record_llm_call. {_TRUST}",
+                f"{elsewhere}Wrap its model calls in kensa.record_llm_call. {_TRUST}",
                 _TOTALS,
             )
         for where in self.unread_models():
@@ -208,9 +210,22 @@ class TraceSnapshot:
             yield Hole(
                 "unexplained_io",
                 f"The agent {unexplained}, and the trace shows no tool at all: none offered, asked "
-                f"for or recorded. Wrap its tools in kensa.record_tool_call. {_TRUST}",
+                f"for or recorded. {elsewhere}Wrap its tools in kensa.record_tool_call. "
+                f"{_TRUST}",
                 ("tools",),
             )
+
+    def _cure_elsewhere(self) -> str:
+        """For an agent that may be in another process. It leads into the cure by hand."""
+        if self._sink.started_process and self._sink.has_gateway:
+            cure = "If the child calls a model, it must use OPENAI_BASE_URL or the like."
+        elif self._sink.started_process:
+            cure = "If the child calls a model, pass --gateway to capture that."
+        elif self._sink.remote:
+            cure = "A remote agent must have model or tool spans, at a --remote-agent URL."
+        else:
+            cure = "If that is a remote agent, name it with --remote-agent URL."
+        return f"{cure} Otherwise: "
 
     def unread_models(self) -> list[str]:
         """Those that the agent reached while no model span was there to account for it."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kensa.capture.install import patch_libraries
+from kensa.capture.remote import RemoteAgents
 from kensa.capture.replay import Replay
 from kensa.capture.trial_sink import Listener, TrialSink
 from kensa.core.errors import KensaError
@@ -62,7 +63,13 @@ class OpenTrial:
         """The code of each message."""
         self._judgements: list[Judgement] = []
         replay = None if recording is None else Replay(recording, settings.replay_ignore)
-        self.sink = TrialSink(listener, replay, self.blame)
+        self.sink = TrialSink(
+            listener,
+            replay,
+            self.blame,
+            gateway=settings.gateway if marker.gateway is None else marker.gateway,
+            remote=RemoteAgents(settings) if settings.remote_agents else None,
+        )
         self._checks = CheckLog(self.sink, settings, marker, blame=self.blame, warn=self.warn)
         self.trace = KensaTrace(self._checks)
         _current = self

@@ -23,6 +23,7 @@ _LINE_ENDED = re.compile(rb"(?:[}\]] *|\n)\r?\n\Z")
 class WireRequest:
     method: str
     host: str
+    port: int
     path: str
     query: str
     headers: Mapping[str, str]
@@ -40,6 +41,7 @@ def wire_request(
     return WireRequest(
         method=method.upper(),
         host=parts.hostname or "",
+        port=parts.port or (443 if parts.scheme == "https" else 80),
         path=unquote(parts.path),
         query=parts.query,
         headers=lower_case(headers),

@@ -33,8 +33,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "kensa(trials, timeout_s, min_pass_rate, serial, trust_trace, allow_provider_errors): "
-        "how to run an eval.",
+        "kensa(trials, timeout_s, min_pass_rate, serial, trust_trace, allow_provider_errors, "
+        "gateway): how to run an eval.",
     )
     if config.getoption("dist", "no") != "no" and not hasattr(config, "workerinput"):
         config.pluginmanager.register(_AwaitingEvals(config))

@@ -25,6 +25,7 @@ def patch(httpx: Any) -> None:
         if (sink := active_sink()) is None:
             return sync_send(client, request, **options)
         with _sending(httpx, sink, request) as sending:
+            request.headers.update(sending.headers)
             if sending.served:
                 response = _replayed(httpx, request, sending.served)
                 if not options.get("stream"):
@@ -38,6 +39,7 @@ def patch(httpx: Any) -> None:
         if (sink := active_sink()) is None:
             return await async_send(client, request, **options)
         with _sending(httpx, sink, request) as sending:
+            request.headers.update(sending.headers)
             if sending.served:
                 response = _replayed(httpx, request, sending.served)
                 if not options.get("stream"):

@@ -19,6 +19,8 @@ def patch(urllib_request: Any) -> None:
 
         request = wire_request(req.get_method(), req.full_url, req.header_items(), req.data)
         with Sending(sink, request, (OSError, urllib_request.http.client.HTTPException)) as sending:
+            for name, value in sending.headers.items():
+                req.add_unredirected_header(name, value)
             response: Any
             if (served := sending.served) is None:
                 response = original(handler, http_class, req, **options)

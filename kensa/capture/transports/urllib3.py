@@ -26,9 +26,15 @@ def patch(urllib3: Any) -> None:
         if (sink := active_sink()) is None:
             return original(pool, method, url, body, headers, *args, **options)
         host = f"[{pool.host}]" if ":" in pool.host else pool.host
-        whole_url = f"//{host}{url}" if url.startswith("/") else url  # A proxy is given all of it.
+        origin = f"{pool.scheme}://{host}:{pool.port or ''}"
+        whole_url = origin + url if url.startswith("/") else url  # A proxy is given all of it.
         request = wire_request(method, whole_url, (headers or pool.headers).items(), body)
         with Sending(sink, request, (urllib3.exceptions.HTTPError, OSError)) as sending:
+            if sending.headers:
+                own = (headers or pool.headers).items()
+                headers = {
+                    k: v for k, v in own if k.lower() not in sending.headers
+                } | sending.headers
             if sending.served:
                 response = _replayed(urllib3, pool, url, sending.served, options)
             else:

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from kensa.importing.containers.fields import (
+from kensa.importing.items import Heading
+from kensa.records.span import Span
+from kensa.traces.dialects.values import amount, as_dict, first, first_text
+from kensa.traces.span_fields import (
     SPAN_ID_DIGITS,
     TRACE_ID_DIGITS,
     optional_id,
     required_id,
     time_ns,
 )
-from kensa.importing.items import Heading
-from kensa.records.span import Span
-from kensa.traces.dialects.values import amount, as_dict, first, first_text
 
 # The API cuts metadata values to this length.
 _CUT_CHARS = 200

@@ -5,7 +5,13 @@ from typing import Any
 import msgspec
 
 from kensa.core.files import check_version
-from kensa.importing.containers.fields import (
+from kensa.importing.containers.json_stream import Found
+from kensa.importing.containers.langfuse import heading_in, is_observation, observation_span
+from kensa.importing.items import Item, SkippedRecord
+from kensa.records.events import EVENTS_SCHEMA, SpanEnded
+from kensa.records.span import Span
+from kensa.traces.otlp import jaeger_span, otel_span, trace_id_in
+from kensa.traces.span_fields import (
     SPAN_ID_DIGITS,
     TRACE_ID_DIGITS,
     BadRecord,
@@ -13,12 +19,6 @@ from kensa.importing.containers.fields import (
     required_id,
     time_ns,
 )
-from kensa.importing.containers.json_stream import Found
-from kensa.importing.containers.langfuse import heading_in, is_observation, observation_span
-from kensa.importing.containers.otel import jaeger_span, otel_span, trace_id_in
-from kensa.importing.items import Item, SkippedRecord
-from kensa.records.events import EVENTS_SCHEMA, SpanEnded
-from kensa.records.span import Span
 
 # Protobuf's JSON leaves an empty list out, and a collector writes logs and metrics beside traces.
 _NO_SPANS = {

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from kensa.importing.containers.fields import (
+from kensa.records.span import Span
+from kensa.traces.dialects.values import amount, as_dict, first, first_text
+from kensa.traces.span_fields import (
     SPAN_ID_DIGITS,
     TRACE_ID_DIGITS,
     BadRecord,
@@ -11,8 +13,6 @@ from kensa.importing.containers.fields import (
     required_id,
     time_ns,
 )
-from kensa.records.span import Span
-from kensa.traces.dialects.values import amount, as_dict, first, first_text
 
 _ERROR_CODES = ("2", "ERROR", "STATUS_CODE_ERROR", "STATUSCODE.ERROR")
 
@@ -20,6 +20,18 @@ _ERROR_CODES = ("2", "ERROR", "STATUS_CODE_ERROR", "STATUSCODE.ERROR")
 def trace_id_in(record: dict[str, Any]) -> Any:
     keys = ("traceId", "trace_id", "traceID")
     return first(record, *keys) or first(as_dict(record.get("context")), *keys)
+
+
+def otlp_records(request: Any) -> list[dict[str, Any]]:
+    """The spans in one export request, as it reads in JSON."""
+    if not isinstance(request, dict):
+        raise BadRecord("it is not a JSON object")
+    return [
+        span
+        for resource in objects(first(request, "resourceSpans", "resource_spans"), "resources")
+        for scope in objects(first(resource, "scopeSpans", "scope_spans"), "scopes")
+        for span in objects(scope.get("spans"), "spans")
+    ]
 
 
 def otel_span(record: dict[str, Any]) -> Span:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kensa.cli import calibrate, evaluate, history, ideas, importing, onboarding
+from kensa.cli import calibrate, evaluate, export, history, ideas, importing, onboarding
 
 app = typer.Typer(
     name="kensa",
@@ -12,7 +12,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for area in (evaluate, history, onboarding, calibrate, importing, ideas):
+for area in (evaluate, history, export, onboarding, calibrate, importing, ideas):
     app.add_typer(area.commands)
 
 

@@ -67,6 +67,7 @@ def evaluate(
         list[str] | None, _value("NAME", "Forward this variable to Ray. Repeatable.", "Machines")
     ] = None,
     as_json: JsonOption = False,
+    unrecorded: Annotated[bool, Option("--unrecorded", hidden=True)] = False,
 ) -> None:
     """Run the evals, each trial in its own process. Arguments after -- go to pytest."""
     began = time.monotonic()
@@ -86,6 +87,7 @@ def evaluate(
         failed=failed,
         resume=resume or resume_run is not None,
         resume_run=resume_run,
+        recorded=not unrecorded,
     )
     screen = running.Screen(as_json, began)
     raise typer.Exit(running.evaluate(command, screen, host, ray, ray_env or []))

@@ -14,8 +14,18 @@ def init(
     agent: Annotated[
         str | None,
         typer.Option(
-            metavar="MODULE:FUNCTION", help="The function that takes an input and answers it."
+            metavar="MODULE:NAME",
+            help="A function that takes an input and answers it, or a framework's agent object.",
         ),
+    ] = None,
+    command: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT", help="A program that reads standard input and answers on its output."
+        ),
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="A service to post each input to.")
     ] = None,
     github_actions: Annotated[
         bool, typer.Option("--github-actions", help="Also write a GitHub Actions workflow.")
@@ -24,8 +34,9 @@ def init(
 ) -> None:
     """Write the harness, a smoke eval and the skills. Overwrites nothing of yours."""
     from kensa.onboarding.scaffold import scaffold
+    from kensa.onboarding.targets import target_of
 
-    done = scaffold(agent, github_actions=github_actions)
+    done = scaffold(target_of(agent, command, url), github_actions=github_actions)
     print_result(done, done.lines(), as_json=as_json)
 
 

@@ -44,6 +44,7 @@ class EvalCommand:
     failed: bool
     resume: bool
     resume_run: str | None
+    recorded: bool = True
 
     def request(self, settings: Settings) -> Request:
         return Request(
@@ -140,7 +141,12 @@ def _new_job(command: EvalCommand) -> tuple[Job, ReportFiles]:
     files = ReportFiles(settings, baseline=command.baseline)
     files.remove_earlier_reports()
     paths_given = command.flags["paths"] is not None
-    job = new_job(command.request(settings), failed=command.failed, paths_given=paths_given)
+    job = new_job(
+        command.request(settings),
+        failed=command.failed,
+        paths_given=paths_given,
+        recorded=command.recorded,
+    )
     return job, files
 
 

@@ -52,8 +52,9 @@ def diagnose(trials: Sequence[Trial]) -> Diagnosis:
             "ready",
             "The harness reached something outside its process, which answered each input "
             "differently. No model call or tool was seen.",
-            "Checks on the output work. For tools, turns and cost, run the agent in the harness's "
-            "process, or report its calls with kensa.record_tool_call and kensa.record_llm_call.",
+            "Checks on the output work. For tools, turns and cost, set `gateway = true` for a "
+            "child process, or `remote_agent` for a service that exports its spans to Kensa. Or "
+            "report its calls with kensa.record_tool_call and kensa.record_llm_call.",
         )
     return Diagnosis(
         "unverified",

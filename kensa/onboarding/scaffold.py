@@ -1,19 +1,25 @@
 """`kensa init`: writes the files that a project starts from, and overwrites none of the user's."""
 
-import keyword
+import contextlib
+import json
 import os
+import re
 import sys
+import textwrap
+import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jinja2
 
-from kensa.core.errors import UsageError
 from kensa.core.files import KENSA_DIR, write_file
+from kensa.core.text import encodable
 from kensa.onboarding.project import CONFTEST, SETTINGS_FILE, SMOKE_EVAL, update_settings
+from kensa.onboarding.targets import Target
+from kensa.records.settings import Settings
 from kensa.tables.reading import read_text
 
 WORKFLOW = Path(".github/workflows/kensa.yml")
@@ -22,15 +28,9 @@ WORKFLOW = Path(".github/workflows/kensa.yml")
 _SKILL_FOLDERS = (Path(".claude/skills"), Path(".agents/skills"))
 _IGNORE_FILE = KENSA_DIR / ".gitignore"
 _IGNORED = ("/results/", "/traces/")
-_NAMES_IN_CONFTEST = {"sys", "Path", "pytest", "kensa_run", "case"}
+_KENSA_TABLE = re.compile(r"^ *\[ *tool\.kensa *\][^\r\n]*", re.MULTILINE)
 
 Action = Literal["created", "updated", "kept"]
-
-
-class _Agent(NamedTuple):
-    module: str
-    imported: str
-    called: str
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,9 @@ class Scaffolded:
         yield from ("", *self.next_step.splitlines())
 
 
-def scaffold(agent_name: str | None, *, github_actions: bool) -> Scaffolded:
-    agent = None if agent_name is None else _parse_agent(agent_name)
+def scaffold(target: Target | None, *, github_actions: bool) -> Scaffolded:
     done = {
-        CONFTEST: _write_harness(agent),
+        CONFTEST: _write_harness(target),
         SMOKE_EVAL: _create(SMOKE_EVAL, _render("test_kensa_smoke.py")),
         SETTINGS_FILE: _create_settings(),
         _IGNORE_FILE: _ignore_traces(),
@@ -58,54 +57,102 @@ def scaffold(agent_name: str | None, *, github_actions: bool) -> Scaffolded:
             done[path] = _create(path, skill.read_text("utf-8"))
     if github_actions:
         done[WORKFLOW] = _create(WORKFLOW, _workflow())
-    return Scaffolded({str(path): action for path, action in done.items()}, _next_step(agent))
+    by_hand = ""
+    if option := _option_for(target):
+        path, action, by_hand = _configure(*option)
+        done[path] = action
+    next_step = _caveat(target) + by_hand + _next_step(target)
+    return Scaffolded({str(path): action for path, action in done.items()}, next_step)
 
 
-def _parse_agent(name: str) -> _Agent:
-    module, _, function = name.strip().partition(":")
-    if module.endswith(".py"):
-        module = ".".join(Path(os.path.relpath(module)).with_suffix("").parts).removeprefix("src.")
-    parts = [*module.split("."), *function.split(".")]
-    if not all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
-        raise UsageError(
-            f"--agent must be MODULE:FUNCTION, such as my_app.agent:run, not {name!r}. "
-            "The module must be one that Python can import from this folder."
-        )
-    first = function.partition(".")[0]
-    if first in _NAMES_IN_CONFTEST:
-        return _Agent(module, f"{first} as agent", "agent" + function.removeprefix(first))
-    return _Agent(module, first, function)
+def _write_harness(target: Target | None) -> Action:
+    """One that `init` wrote before it knew the agent is not yet the user's own."""
+    if target and CONFTEST.is_file() and (now := read_text(CONFTEST)) != _conftest(target):
+        guesses = [None, target.as_function] if target.module else [None]
+        if now in map(_conftest, guesses):
+            write_file(CONFTEST, _conftest(target).encode())
+            return "updated"
+    return _create(CONFTEST, _conftest(target))
 
 
-def _write_harness(agent: _Agent | None) -> Action:
-    if agent and CONFTEST.is_file() and read_text(CONFTEST) == _conftest(None):
-        write_file(CONFTEST, _conftest(agent).encode())
-        return "updated"
-    return _create(CONFTEST, _conftest(agent))
+def _conftest(target: Target | None) -> str:
+    if target is None:
+        return _render("conftest.py", kind=None)
+    package = Path("src", target.module.partition(".")[0])
+    return _render(
+        "conftest.py",
+        kind=target.kind,
+        agent=target,
+        address=_quoted(target.address),
+        in_src=package.is_dir() or package.with_suffix(".py").is_file(),
+    )
 
 
-def _conftest(agent: _Agent | None) -> str:
-    package = Path("src", agent.module.partition(".")[0]) if agent else None
-    in_src = package and (package.is_dir() or package.with_suffix(".py").is_file())
-    return _render("conftest.py", agent=agent, in_src=in_src)
+def _quoted(text: str) -> str:
+    """A string that reads the same in Python and in TOML."""
+    return json.dumps(encodable(text), ensure_ascii=False)
 
 
-def _next_step(agent: _Agent | None) -> str:
+def _option_for(target: Target | None) -> tuple[str, str] | None:
+    if target and target.kind == "url":
+        return "remote_agent", f"[{_quoted(target.address)}]"
+    return ("gateway", "true") if target and target.kind == "command" else None
+
+
+def _configure(name: str, value: str) -> tuple[Path, Action, str]:
+    """Adds one line to [tool.kensa]. The text is for the user to add, if that cannot be done."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    found = next(filter(Path.is_file, (folder / "pyproject.toml" for folder in folders)), None)
+    path, line = Path(os.path.relpath(found or "pyproject.toml")), f"{name} = {value}"
+    text = read_text(path, verbatim=True) if found else ""
+    end = "\r\n" if "\r\n" in text else "\n"
+    changed, count = _KENSA_TABLE.subn(lambda match: f"{match[0]}{end}{line}", text, 1)
+    if not count:
+        changed = f"{text}{end * bool(text)}[tool.kensa]{end}{line}{end}"
+    wanted = tomllib.loads(line)[name]
+    if _configured(text, name) == wanted:
+        return path, "kept", ""
+    if _configured(changed, name) != wanted:
+        return path, "kept", f"Add `{line}` to [tool.kensa] in {path}.\n"
+    write_file(path, changed.encode())
+    return path, "updated" if found else "created", ""
+
+
+def _configured(toml: str, name: str) -> object:
+    with contextlib.suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
+        return tomllib.loads(toml.removeprefix("\ufeff"))["tool"]["kensa"][name]
+    return None
+
+
+def _next_step(target: Target | None) -> str:
     conftest = read_text(CONFTEST)
     if conftest == _conftest(None):
         return (
             "Next, connect your agent: run `kensa init --agent MODULE:FUNCTION`, "
             f"or edit {CONFTEST}.\nThen run `kensa doctor`."
         )
-    if "kensa_run" in conftest and (agent is None or conftest == _conftest(agent)):
+    if "kensa_run" in conftest and (target is None or conftest == _conftest(target)):
         return "Next, run `kensa doctor` to see that the harness reaches your agent."
-    example = agent or _Agent("my_agent", "run", "run")
+    example = _conftest(target or Target(module="my_agent", imported="ask", called="ask"))
+    lines = textwrap.indent(example.partition("\n\n")[2], "    ")
     return (
         f"{CONFTEST} is yours, so it was not changed. To connect this agent, it needs:\n\n"
-        f"    from {example.module} import {example.imported}\n\n"
-        "    @pytest.fixture\n    def kensa_run():\n"
-        f"        return lambda case: {example.called}(case.input)\n\nThen run `kensa doctor`."
+        f"{lines}\nThen run `kensa doctor`."
     )
+
+
+def _caveat(target: Target | None) -> str:
+    if target and target.failure:
+        return (
+            f"{target.module} could not be looked at ({target.failure}), so the harness takes the "
+            "agent for a function.\nIf it is an agent object, mend that and run this again.\n"
+        )
+    if target and target.kind == "url":
+        return (
+            "For tools and cost, the service must continue each request's traceparent, and export "
+            f"OTLP over HTTP to {Settings().otlp_listen}.\n"
+        )
+    return ""
 
 
 def _create_settings() -> Action:

@@ -49,6 +49,12 @@ def whole_trial(run_id: str, trial: Trial) -> Trial:
     return replace(trial, steps=steps, omitted_steps=omitted)
 
 
+def first_span_ns(run_id: str, trial: Trial) -> int | None:
+    """When the agent's first span began. A result holds only times within the trial."""
+    ended = (e for e in _events(run_id, trial.log) if isinstance(e, SpanEnded))
+    return min((e.span.start_ns for e in ended if e.actor == "agent"), default=None)
+
+
 def tool_definitions(run_id: str, trial: Trial) -> list[Any]:
     """Each tool as it was described to the model, once."""
     found = {}

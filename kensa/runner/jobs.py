@@ -23,13 +23,11 @@ from kensa.results.store import lasting_reference, load_baseline, load_run
 from kensa.runner.plan import Selection, select
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
-CLOUD_KEY_VARIABLES = {
-    "GEMINI_API_KEY": "GEMINI_API_KEY",
-    "GOOGLE_API_KEY": "GOOGLE_API_KEY",
-    "AWS_BEARER_TOKEN_BEDROCK": "AWS_BEARER_TOKEN_BEDROCK",
-    "AWS_ACCESS_KEY_ID": "AWS_BEARER_TOKEN_BEDROCK",
-}
-"""Tools may need these too, so a replay leaves them be. Each has its stand-in, if it is unset."""
+CLOUD_KEY_VARIABLES = (
+    *("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    *("AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+)
+"""Tools may need these too, so a replay gives a placeholder only to one that is unset."""
 _RUN_NOTHING = (
     "--collect-only",
     "--collectonly",

@@ -78,7 +78,7 @@ def _with_placeholder_keys(request: Request) -> dict[str, str]:
     others = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
     names = [name for name in request.key_variables if name in KEY_VARIABLES] or [*KEY_VARIABLES]
     unset = (name for name in request.key_variables if not os.getenv(name))
-    names += filter(None, map(CLOUD_KEY_VARIABLES.get, unset))
+    names += (name for name in unset if name in CLOUD_KEY_VARIABLES)
     return others | dict.fromkeys(names, "replay")
 
 

@@ -95,7 +95,7 @@ def test_a_provider_that_takes_no_processor_is_a_hole(monkeypatch):
 
 
 @needs_sdk_spans
-def test_the_anthropic_sdks_own_span_covers_a_cloud_that_http_capture_cannot_read():
+def test_the_anthropic_sdks_own_span_covers_a_client_that_http_capture_cannot_read():
     reply = {
         "id": "msg_1",
         "content": [{"type": "tool_use", "id": "t", "name": "refund", "input": {}}],
@@ -103,14 +103,17 @@ def test_the_anthropic_sdks_own_span_covers_a_cloud_that_http_capture_cannot_rea
         "usage": {"input_tokens": 5, "output_tokens": 2},
     }
     http = http_library(anthropic)
+
+    class Unseen(http.Client):
+        def send(self, request, **options):
+            return http.Response(200, json=reply, request=request)
+
     client = anthropic.AnthropicVertex(
         region="here",
         project_id="shop",
         access_token="none",
         base_url="http://127.0.0.1/v1",
-        http_client=http.Client(
-            transport=http.MockTransport(lambda request: http.Response(200, json=reply))
-        ),
+        http_client=Unseen(),
     )
     with Trial() as trial:
         trial.run(lambda: ask(client))

@@ -8,6 +8,10 @@
 		aiohttp boto3 google-genai litellm ollama requests
 	touch $@
 
-test-clients: .venv-clients/.installed
+tests/clients/node_modules/.installed: tests/clients/package.json
+	npm install --prefix tests/clients --silent --no-package-lock --no-audit --no-fund
+	touch $@
+
+test-clients: .venv-clients/.installed tests/clients/node_modules/.installed
 	.venv-clients/bin/python -m compileall -q kensa plugin
 	.venv-clients/bin/pytest -q tests/clients

@@ -5,7 +5,8 @@
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/python -m pip install --quiet --disable-pip-version-check \
 		-c tests/frameworks/constraints.txt -e . hypothesis pytest-asyncio pytest-timeout \
-		openai-agents langgraph langchain-openai langchain-anthropic 'pydantic-ai-slim[openai,anthropic]'
+		openai-agents langgraph langchain-openai langchain-anthropic 'pydantic-ai-slim[openai,anthropic]' \
+		strands-agents google-adk
 	touch $@
 
 test-frameworks: .venv-frameworks/.installed

@@ -102,7 +102,9 @@ def test_an_async_method_under_src_works_in_plain_pytest(project):
     assert "The agent returned no answer" in finished.out
 
 
-@pytest.mark.parametrize("options", [[], ["--agent", "app:run"]])
+@pytest.mark.parametrize(
+    "options", [[], ["--agent", "app:run"], ["--command", "a"], ["--url", "http://127.0.0.1:9"]]
+)
 def test_the_scaffold_passes_ruff(options):
     kensa("init", *options)
     for command in (["check", "--select", "E,F,I,B,UP,RUF"], ["format", "--check"]):
@@ -113,6 +115,60 @@ def test_the_scaffold_passes_ruff(options):
 def test_a_bad_agent_writes_nothing(agent):
     with pytest.raises(UsageError, match="must be MODULE:FUNCTION"):
         kensa("init", "--agent", agent)
+    assert contents() == {}
+
+
+def test_an_object_that_cannot_be_called_gets_the_lines_to_write(project):
+    project.write("app.py", "class Crew:\n    def kickoff(self): ...\n\nprint(1)\ncrew = Crew()")
+    with pytest.raises(UsageError, match=r"(?s)is a Crew, which .*crew\.kickoff\(case\.input\)"):
+        kensa("init", "--agent", "app:crew")
+    assert list(contents()) == [Path("app.py")]
+
+
+def test_a_module_that_cannot_be_imported_is_named(project):
+    project.write("app.py", "import absent_package")
+    assert "absent_package" in kensa_json("init", "--agent", "app:run")["next_step"]
+
+
+def test_a_command_gets_its_input_as_text(project):
+    project.write('it\'s "é".py', "print(input().upper())")
+    kensa("init", "--command", shlex.join([sys.executable, 'it\'s "é".py']))
+    assert "2 passed" in plain_pytest(project).out
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        (None, "[tool.kensa]\ngateway = true\n"),
+        ("[project]\r\n", "[project]\r\n\r\n[tool.kensa]\r\ngateway = true\r\n"),
+        ("[tool.kensa] # Ours\ntrials = 3", "[tool.kensa] # Ours\ngateway = true\ntrials = 3"),
+        ("[tool.kensa]\ngateway = true", "[tool.kensa]\ngateway = true"),
+        ("[tool.kensa]\ngateway = false", "[tool.kensa]\ngateway = false"),
+        ("not TOML", "not TOML"),
+    ],
+)
+def test_a_command_turns_the_gateway_on_or_says_how(before, after):
+    path = Path("pyproject.toml")
+    if before:
+        path.write_bytes(before.encode())
+    next_step = kensa_json("init", "--command", "node agent.mjs")["next_step"]
+    assert path.read_bytes().decode() == after
+    assert ("Add `gateway = true`" in next_step) == ("true" not in after)
+
+
+@pytest.mark.parametrize(
+    "options, said",
+    [
+        (["--command", " "], "is empty"),
+        (["--url", "localhost:8000"], "must be a URL"),
+        (["--url", "http://me:word@127.0.0.1"], "holds a secret"),
+        (["--url", "http://127.0.0.1/?api_key=word"], "holds a secret"),
+        (["--url", "http://127.0.0.1", "--agent", "app:run"], "Give one of"),
+    ],
+)
+def test_a_bad_command_or_url_writes_nothing(options, said):
+    with pytest.raises(UsageError, match=said):
+        kensa("init", *options)
     assert contents() == {}
 
 

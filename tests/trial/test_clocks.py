@@ -12,6 +12,8 @@ from projects import statuses
 from scripted_model import Reply
 from trials import Trial, ask, in_turn
 
+# freezegun reads each attribute of every loaded module, and these import more when it does.
+freezegun.configure(extend_ignore_list=["langfuse", "openai", "anthropic"])
 CLOCKS = {
     "frozen": lambda year: freezegun.freeze_time(f"{year}-01-01"),
     "ticking": lambda year: freezegun.freeze_time(f"{year}-01-01", tick=True),

@@ -1,35 +1,40 @@
 """Finds the recorded reply to a request, or says how the request differs from the recording."""
 
 import base64
-import itertools
+import functools
 import json
 import re
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from kensa.capture.fresh_values import FreshValues
+from kensa.capture.request_fields import (
+    Fields,
+    differing,
+    fields_of,
+    ignoring,
+    same_once_masked,
+    shown_difference,
+    with_numbered_ids,
+    without_section_marks,
+)
+from kensa.capture.varying import curing_patterns
 from kensa.core.files import encode
-from kensa.core.secrets import MASK, holds_secret, scrub, scrub_value
+from kensa.core.secrets import MASK, holds_secret
+from kensa.records.reuse import Miss
 from kensa.records.span import Actor, Exchange
 from kensa.wire.framing import frames_of
 
 _SHOWN_DIFFERENCES = 3
-_CONTEXT_CHARS = 40
 # Enough to find the nearest among parallel calls, without comparing a whole long recording.
 _CANDIDATES = 20
-_ABSENT = "(absent)"
-# Recordings of version 0.1.0 hold the mask for any word or field of these forms, secret or not.
-_ONCE_MASKED = re.compile(r"\b(?:sk-|xai-|hf_)[\w-]{16,}|(?<=Bearer )[\w.~+/=-]{12,}", re.ASCII)
-_ONCE_MASKED_FIELD = re.compile(
-    r"(authorization|api[_-]?key|access_token|client_secret|password|cookie)(?:\[\d+\])?$", re.I
-)
 
-_Fields = tuple[tuple[str, str], ...]
-"""A request as the place and text of each value, in a fixed order."""
+Found = tuple[Exchange, bool]
+"""A reply, and whether the same request was sent again."""
 
 
 def storable(exchange: Exchange) -> Exchange:
@@ -49,101 +54,98 @@ def storable(exchange: Exchange) -> Exchange:
 
 
 class Replay:
+    """Serves every request, or fails the trial. Requests may come in any order."""
+
     def __init__(self, recording: Sequence[Exchange], ignored: Sequence[str]) -> None:
         self._ignored = [re.compile(pattern) for pattern in ignored]
-        self._lock = threading.Lock()
-        self._unserved: dict[tuple[Actor, _Fields], deque[Exchange]] = {}
+        self._fresh = FreshValues(self._ignored)
+        self._lock = threading.RLock()
+        self._asked: Counter[Actor] = Counter()
+        self._replies = [each.response or _binary_text(each) for each in recording]
+        self._is_the_models = functools.cache(self._is_in_a_reply)
+        self._unserved: dict[tuple[Actor, Fields], deque[Exchange]] = {}
         for exchange in recording:
-            key = (exchange.actor, self._fields(exchange.path, exchange.request))
+            fields = self._fields(exchange.actor, exchange.path, exchange.request)
+            key = (exchange.actor, ignoring(fields, self._ignored))
             self._unserved.setdefault(key, deque()).append(exchange)
 
-    def take(self, actor: Actor, path: str, request: str) -> tuple[Exchange, bool] | str:
-        """The reply and whether the same request was sent again, or else a message."""
-        key = (actor, self._fields(path, request))
-        whose = "the test or its simulated user" if actor == "user" else f"the {actor}"
+    def take(self, actor: Actor, path: str, request: str) -> Found | str:
+        """The reply, or a message that fails the trial."""
+        found = self.find(actor, path, request)
+        return _explained(found, path) if isinstance(found, Miss) else found
+
+    def find(self, actor: Actor, path: str, request: str, *, sure: bool = False) -> Found | Miss:
+        """If `sure`, no reply that may repeat an ignored value which is now another."""
+        fields = self._fields(actor, path, request)
         with self._lock:
-            if key not in self._unserved:
-                key = next((old for old in self._unserved if _same_once_masked(old, key)), key)
-            if replies := self._unserved.get(key):
-                exchange = replies.popleft()
-                if not replies:
-                    del self._unserved[key]
-                # Whichever step masked it, and whenever, has left one more mask in it.
-                if (exchange.response + exchange.response_base64).count(
-                    MASK
-                ) > exchange.literal_masks:
-                    return (
-                        f"The recorded reply to {whose} from {path} held a secret, which was "
-                        "masked, so it is not what the model said. Run this case with `kensa eval`."
-                    )
-                return exchange, bool(replies)
-            waiting = [fields for owner, fields in self._unserved if owner == actor]
+            self._asked[actor] += 1
+            miss = functools.partial(Miss, actor=actor, request=self._asked[actor])
+            key = self._key(actor, fields)
+            if not (replies := self._unserved.get(key)):
+                return self._nearest(miss(code="not_recorded"), key[1])
+            exchange = replies.popleft()
+            if not replies:
+                del self._unserved[key]
+            # Whichever step masked it, and whenever, has left one more mask in it.
+            if (exchange.response + exchange.response_base64).count(MASK) > exchange.literal_masks:
+                return miss(code="masked")
+            if self._ignored:
+                self._fresh.learn(self._fields(actor, exchange.path, exchange.request), fields)
+            exchange, is_sure = self._fresh.put_into(exchange)
+            return miss(code="unsure_value") if sure and not is_sure else (exchange, bool(replies))
+
+    def _key(self, actor: Actor, fields: Fields) -> tuple[Actor, Fields]:
+        if (key := (actor, ignoring(fields, self._ignored))) in self._unserved:
+            return key
+        key = (actor, ignoring(self._fresh.as_recorded(fields), self._ignored))
+        alike = (old for old in self._unserved if old[0] == actor)
+        return next((old for old in alike if same_once_masked(old[1], key[1])), key)
+
+    def _nearest(self, miss: Miss, sent: Fields) -> Miss:
+        waiting = [fields for actor, fields in self._unserved if actor == miss.actor]
         if not waiting:
-            return (
-                f"A request to {path} by {whose} is not in the recording, which has no more "
-                "replies for it. Record again with `kensa eval`."
-            )
-        nearest = min((_differences(old, key[1]) for old in waiting[:_CANDIDATES]), key=len)
-        lines = [f"A request by {whose} differs from the recording:", *nearest[:_SHOWN_DIFFERENCES]]
-        if len(nearest) > _SHOWN_DIFFERENCES:
-            lines.append(f"  and {len(nearest) - _SHOWN_DIFFERENCES} more")
-        cure = (
-            "If that part always varies, pass --ignore PATTERN or set replay_ignore in "
-            "[tool.kensa]. If the change is meant, record again with `kensa eval`."
+            return miss
+        candidates = [differing(old, sent) for old in waiting[:_CANDIDATES]]
+        fewest = min(map(len, candidates))
+        nearest = [(curing_patterns(each), each) for each in candidates if len(each) == fewest]
+        patterns, found = max(nearest, key=lambda entry: bool(entry[0]))
+        return replace(
+            miss,
+            code="differs",
+            differences=[shown_difference(*each) for each in found[:_SHOWN_DIFFERENCES]],
+            more_differences=len(found[_SHOWN_DIFFERENCES:]),
+            patterns=patterns,
         )
-        return "\n".join([*lines, cure])
 
-    def _fields(self, path: str, request: str) -> _Fields:
-        try:
-            body = scrub_value(msgspec.json.decode(request))
-        except msgspec.DecodeError:
-            body = scrub(request)
-        fields = [("(path)", scrub(path)), *_flatten(body, "")]
-        for pattern in self._ignored:
-            fields = [(place, pattern.sub("[ignored]", text)) for place, text in fields]
-        return tuple(fields)
+    def _fields(self, actor: Actor, path: str, request: str) -> Fields:
+        fields = with_numbered_ids(fields_of(path, request), self._is_the_models)
+        return fields if actor == "agent" else without_section_marks(fields)
+
+    def _is_in_a_reply(self, call_id: str) -> bool:
+        quoted = json.dumps(call_id)
+        return any(quoted in reply for reply in self._replies)
 
 
-def _same_once_masked(recorded: tuple[Actor, _Fields], sent: tuple[Actor, _Fields]) -> bool:
-    if recorded[0] != sent[0] or len(recorded[1]) != len(sent[1]):
-        return False
-    for (old_place, old), (place, new) in zip(recorded[1], sent[1], strict=True):
-        if old == MASK and _ONCE_MASKED_FIELD.search(place) and place.startswith(old_place):
-            continue
-        if old_place != place or (
-            old != new
-            and (MASK not in old or _ONCE_MASKED.sub(MASK, old) != _ONCE_MASKED.sub(MASK, new))
-        ):
-            return False
-    return True
+def _binary_text(exchange: Exchange) -> str:
+    if MASK in exchange.response_base64:
+        return ""
+    return json.dumps(frames_of(base64.b64decode(exchange.response_base64)).documents)
 
 
-def _flatten(value: Any, place: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, dict) and value:
-        for name in sorted(value):
-            yield from _flatten(value[name], f"{place}.{name}" if place else name)
-    elif isinstance(value, list) and value:
-        for index, item in enumerate(value):
-            yield from _flatten(item, f"{place}[{index}]")
-    else:
-        yield place, value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _differences(recorded: _Fields, sent: _Fields) -> list[str]:
-    before, after = dict(recorded), dict(sent)
-    return [
-        _show(place, before.get(place, _ABSENT), after.get(place, _ABSENT))
-        for place in before | after
-        if before.get(place) != after.get(place)
-    ]
-
-
-def _show(place: str, before: str, after: str) -> str:
-    shared = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, before, after)))
-    start = max(0, shared - _CONTEXT_CHARS)
-
-    def excerpt(text: str) -> str:
-        end = start + 3 * _CONTEXT_CHARS
-        return f"{'...' if start else ''}{text[start:end]!r}{'...' if len(text) > end else ''}"
-
-    return f"  {place}\n    recorded: {excerpt(before)}\n    now:      {excerpt(after)}"
+def _explained(miss: Miss, path: str) -> str:
+    if miss.code == "masked":
+        return (
+            f"The recorded reply to {miss.whose} from {path} held a secret, which was "
+            "masked, so it is not what the model said. Run this case with `kensa eval`."
+        )
+    if miss.code != "differs":
+        return (
+            f"A request to {path} by {miss.whose} is not in the recording, which has no more "
+            "replies for it. Record again with `kensa eval`."
+        )
+    cure = (
+        "If that part always varies, pass --ignore PATTERN or set replay_ignore in "
+        "[tool.kensa]. If the change is meant, record again with `kensa eval`."
+    )
+    lines = [f"A request by {miss.whose} differs from the recording:", *miss.lines, cure]
+    return "\n".join([*lines, miss.cure] if miss.patterns else lines)

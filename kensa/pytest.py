@@ -5,6 +5,7 @@ from kensa.evals.conversation import SimulatedUser
 from kensa.evals.judge import JudgeResult, judge
 from kensa.evals.load_cases import load_cases
 from kensa.evals.messages import Conversation
+from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.trace import KensaTrace
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "JudgeResult",
     "KensaCase",
     "KensaMessage",
+    "KensaTools",
     "KensaTrace",
     "SimulatedUser",
     "judge",

@@ -17,6 +17,9 @@ from kensa.wire.failures import describe
 F = TypeVar("F", bound=Callable[..., Any])
 H = TypeVar("H", bound="SpanHandle")
 
+RECORDED_AS = "_kensa_tool_name"
+"""The attribute in which a decorated tool keeps its name."""
+
 _UNSET: Any = object()
 _ARGUMENTS = "gen_ai.tool.call.arguments"
 _RESULT = "gen_ai.tool.call.result"
@@ -148,10 +151,14 @@ class Recording(Generic[H]):
             sink = active_sink()
             if sink is None and application_provider() is None:
                 return None
-            found = _arguments(function, args, kwargs) if is_tool and sink else {}
+            named = named_arguments(function, args, kwargs) if is_tool and sink else None
+            found = {} if named is None else {_ARGUMENTS: named}
             return self._kind(self._name, self._label, found | self._attributes)
 
-        return decorate(function, begin)
+        decorated = decorate(function, begin)
+        if is_tool:
+            setattr(decorated, RECORDED_AS, self._attributes["gen_ai.tool.name"])
+        return decorated
 
     def _put_to_use(self) -> None:
         if self._sink:
@@ -236,21 +243,21 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _arguments(
+def named_arguments(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
+) -> dict[str, Any] | None:
     try:
         signature = inspect.signature(function)
         given = signature.bind(*args, **kwargs).arguments
     except (TypeError, ValueError):  # It has no signature, or the call itself is about to fail.
-        return {}
+        return None
     named: dict[str, Any] = {}
     for name, value in given.items():
         if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
             named |= value
         elif name not in ("self", "cls") and type(value).__name__ not in _CONTEXTS:
             named[name] = value
-    return {_ARGUMENTS: named}
+    return named
 
 
 # Importing a helper is all that a child process does to join its trial.

@@ -53,6 +53,8 @@ class History:
         self._known: Counter[Hashable] = Counter()
         self._awaited: dict[Hashable, list[_Call]] = {}
         self._keys = 0
+        self.tool_names: set[str | None] = set()
+        """Those that a model has asked for."""
         self._system: list[Json] | None = None
 
     def read(self, messages: list[Json]) -> Reading:
@@ -79,6 +81,7 @@ class History:
             answered = {part["id"] for part in parts if "response" in part}
             for part in (each for each in parts if each["type"] == "tool_call"):
                 call = _counted(part, request.counts)
+                self.tool_names.add(call.name)
                 if part["id"] not in answered:  # A hosted tool's result is in the same reply.
                     if not call.id or self._known[call.id]:
                         self._keys += 1

@@ -30,7 +30,7 @@ def expand_trials(metafunc: pytest.Metafunc) -> None:
         or test.get_closest_marker("kensa") is not None
         or any(_case_in(call) or _kensa_marks(call.marks) for call in calls)
     )
-    if not is_eval and not uses_kensa:
+    if not (is_eval or uses_kensa or "kensa_tools" in metafunc.fixturenames):
         return
     driver = driver_of(metafunc.config)
     shared_marks = list(test.iter_markers("kensa"))

@@ -20,7 +20,6 @@ from kensa.records.settings import Settings
 from kensa.records.span import Exchange
 from kensa.records.trial import ErrorKind, Fault, Status, Trial
 from kensa.trial.open_trial import Listener, OpenTrial, current_trial, provider_fault
-from kensa.trial.trace import KensaTrace
 
 _MAX_LOG_CHARS = 2000
 _ENDINGS = ("reply_filtered", "reply_cut_off")
@@ -30,10 +29,10 @@ MAX_MESSAGE_CHARS = 4000
 MAX_DETAIL_CHARS = 6000
 
 
-def current_trace() -> KensaTrace:
+def trial_for(fixture: str) -> OpenTrial:
     if (trial := current_trial()) is None:
-        raise UsageError("Name kensa_trace among the arguments of the test, or of its fixtures.")
-    return trial.trace
+        raise UsageError(f"Name {fixture} among the arguments of the test, or of its fixtures.")
+    return trial
 
 
 @dataclass(frozen=True)

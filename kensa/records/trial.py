@@ -71,6 +71,8 @@ class Step(Record, frozen=True, kw_only=True):
     """Of a tool call whose arguments or result were cut."""
     omitted_calls: list[Brief] = []
     """The tool calls among the steps that were left out after this one."""
+    mocked: bool = False
+    """True for a tool call that a mock answered."""
 
 
 class Judgement(Record, frozen=True, kw_only=True):

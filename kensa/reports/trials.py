@@ -77,7 +77,7 @@ def _digests(step: Step) -> dict[str, int]:
 
 def _step(step: Step) -> StepLine:
     facts = [] if step.duration_ms is None else [duration(step.duration_ms)]
-    facts += _tokens(step)
+    facts += ["mocked"] if step.mocked else _tokens(step)
     if step.cost_usd:
         facts.append(dollars(step.cost_usd))
     texts: list[tuple[str, Any]] = [*map(_sent, step.sent)]

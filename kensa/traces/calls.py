@@ -8,6 +8,10 @@ CAPTURED = "kensa.captured"
 """True on a span made by HTTP capture, whose facts outrank an instrumentor's."""
 RECORDED = "kensa.recorded"
 """True on a recording helper's span: the user's own statement, so what it omits is no gap."""
+CONTROLLED = "kensa.controlled"
+"""True on the span of a tool that the test mocks or watches."""
+MOCKED = "kensa.mocked"
+"""True if a mock answered, and the real tool did not run."""
 REJECTED = "kensa.rejected"
 """True on an attempt that the provider refused or never answered: no turn, and it costs 0."""
 COST_USD = "kensa.cost_usd"
@@ -70,6 +74,7 @@ class ToolCall:
     status: Literal["ok", "error", "requested"] = "ok"
     """`requested` if a model asked for it and it was never seen to run."""
     id: str | None = None
+    mocked: bool = False
     has_arguments: bool = field(default=True, repr=False)
     """False if they were not recorded, which is not the same as None."""
     has_result: bool = field(default=True, repr=False)

@@ -106,7 +106,7 @@ class _Teller:
             fields["text"] = next((span.error for span in spans if span.error), None)
             fields |= {"arguments": what.arguments, "result": what.result}
             status = "open" if is_open else what.status
-            return Step(kind="tool", name=what.name, status=status, **fields)
+            return Step(kind="tool", name=what.name, status=status, mocked=what.mocked, **fields)
         fields["status"] = "error" if what.error else "open" if is_open else "ok"
         if isinstance(what, Span):
             return Step(kind="span", name=what.name, text=what.error, **fields)

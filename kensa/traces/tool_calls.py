@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kensa.traces.calls import ToolCall
+from kensa.traces.calls import CONTROLLED, MOCKED, ToolCall
 from kensa.traces.dialects.conversation import read_prompt
 from kensa.traces.dialects.messages import Result, ToolRequest
 from kensa.traces.dialects.tool_spans import ToolSpan, is_python_call
@@ -69,8 +69,14 @@ def _name(run: _Run) -> str | None:
 
 
 def _agree(outer: _Run, inner: _Run) -> bool:
+    if CONTROLLED in inner.sources and inner.members[-1].span.parent_id in _span_ids(outer):
+        return True  # A framework converts arguments on their way to the function.
     ours, theirs = (_by_name(run.members[0].arguments) for run in (outer, inner))
     return all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
+
+
+def _span_ids(run: _Run | None) -> tuple[str, ...]:
+    return tuple(each.span.span_id for each in run.members) if run else ()
 
 
 def _by_name(arguments: Any) -> dict[str, Any]:
@@ -153,9 +159,9 @@ def _answer(waiting: dict[str, list[_Asked]], results: dict[str, list[Result]]) 
 
 
 def _combine(name: str, asked: _Asked | None, run: _Run | None) -> ToolCall:
-    members = run.members if run else []
+    members = sorted(run.members, key=lambda each: each.source == CONTROLLED) if run else []
     answer = asked.result if asked else None
-    arguments = [each.arguments for each in members if each.has_arguments]
+    arguments = [_arguments(each, asked) for each in members if each.has_arguments]
     if asked and asked.request.arguments is not None:
         arguments.append(asked.request.arguments)
     # A span may hold a bare or positional value, where the request names it.
@@ -175,11 +181,20 @@ def _combine(name: str, asked: _Asked | None, run: _Run | None) -> ToolCall:
         id=(asked.request.id if asked else None) or (run.id if run else None),
         has_arguments=bool(arguments),
         has_result=bool(results),
-        span_ids=tuple(each.span.span_id for each in members),
+        span_ids=_span_ids(run),
+        mocked=any(each.span.attributes.get(MOCKED) for each in members),
         requested_by=turn.span_ids[0] if turn else None,
         start_ns=run.start if run else asked_at,
         end_ns=members[0].span.end_ns if members else None,
     )
+
+
+def _arguments(run: ToolSpan, asked: _Asked | None) -> Any:
+    """A mocked or watched function also sees its defaults, and what a framework injects."""
+    if run.source != CONTROLLED or not (asked and isinstance(asked.request.arguments, dict)):
+        return run.arguments
+    given = as_dict(run.arguments)
+    return {name: given.get(name, value) for name, value in asked.request.arguments.items()}
 
 
 def _result_value(value: Any) -> Any:

@@ -22,6 +22,7 @@ from kensa.trial.background_work import forget_followed, raised_in_deferred
 from kensa.trial.checks import CheckLog
 from kensa.trial.evidence import gather
 from kensa.trial.holes import NEVER_AWAITED, UNCONSUMED
+from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.provider_faults import (
     failed_last_call,
     fault_of_span,
@@ -72,6 +73,7 @@ class OpenTrial:
         )
         self._checks = CheckLog(self.sink, settings, marker, blame=self.blame, warn=self.warn)
         self.trace = KensaTrace(self._checks)
+        self.tools = KensaTools(self.sink, self.blame, self.warn)
         _current = self
 
     def add_judgement(self, judgement: Judgement) -> None:
@@ -91,7 +93,7 @@ class OpenTrial:
         if error is not None and is_verdict:
             self._checks.explain(error)
         late = self._recheck() if is_verdict else None
-        self.sink.catch_up()
+        self.tools._review(self._checks.snapshot().totals)
         fault = (
             self._faults.get("replay")
             or (self._raised(error) if error is not None else None)
@@ -113,6 +115,7 @@ class OpenTrial:
                 for unawaited in filter(inspect.iscoroutine, run.unawaited):
                     unawaited.close()
             forget_followed()
+            self.tools._undo()
             self.sink.close()
             _current = None
         return msgspec.structs.replace(

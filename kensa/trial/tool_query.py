@@ -62,9 +62,9 @@ class Filter:
         if self.name not in (None, call.name):
             yield f"its name is {call.name!r}"
         if self.arguments is not UNSET and self._can_compare_arguments(call):
-            yield from _differences(self.arguments, call.arguments, "arguments")
+            yield from differences(self.arguments, call.arguments, "arguments")
         if self.result is not UNSET and call.has_result:
-            yield from _differences(self.result, call.result, "result")
+            yield from differences(self.result, call.result, "result")
         elif self.result is not UNSET and (
             call.status == "error" or (call.status == "requested" and not may_have_run)
         ):
@@ -86,7 +86,7 @@ class Filter:
         return call.has_arguments and not is_malformed
 
 
-def _differences(expected: Any, found: Any, place: str) -> Iterator[str]:
+def differences(expected: Any, found: Any, place: str) -> Iterator[str]:
     # A result reaches the model as text, so only the top of it may be spelt either way.
     if place in ("arguments", "result") and isinstance(expected, str) != isinstance(found, str):
         expected, found = _spelt(expected), _spelt(found)
@@ -94,7 +94,7 @@ def _differences(expected: Any, found: Any, place: str) -> Iterator[str]:
         for key, value in expected.items():
             name = str(jsonable(key))
             if name in found:
-                yield from _differences(value, found[name], f"{place}.{name}")
+                yield from differences(value, found[name], f"{place}.{name}")
             else:
                 yield f"{place}.{name} is missing, expected {brief(value)}"
     elif isinstance(expected, list | tuple) and isinstance(found, list):
@@ -102,7 +102,7 @@ def _differences(expected: Any, found: Any, place: str) -> Iterator[str]:
             yield f"{place} is {brief(found)}, expected {brief(expected)}"
             return
         for index, pair in enumerate(zip(expected, found, strict=True)):
-            yield from _differences(*pair, f"{place}[{index}]")
+            yield from differences(*pair, f"{place}[{index}]")
     elif not _equal(expected, found):
         yield f"{place} is {brief(found)}, expected {brief(expected)}"
 
@@ -270,4 +270,4 @@ def _shown(call: ToolCall) -> str:
     else:
         inside = brief(call.arguments) if call.has_arguments else "..."
     outcome = {"ok": "", "error": " (failed)", "requested": " (never seen to run)"}[call.status]
-    return f"{call.name}({inside:.300}){outcome}"
+    return f"{call.name}({inside:.300}){' (mocked)' * call.mocked}{outcome}"

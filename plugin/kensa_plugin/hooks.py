@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from kensa.trial.mocking.tools import KensaTools
     from kensa.trial.trace import KensaTrace
 
-_FIXTURES = frozenset({"kensa_run", "kensa_trace"})
+_FIXTURES = frozenset({"kensa_run", "kensa_trace", "kensa_tools"})
 _NO_HARNESS = """\
 No kensa_run fixture is defined. It is the bridge to your agent.
 Put this in tests/evals/conftest.py, or run `kensa init --agent MODULE:FUNCTION`:
@@ -82,9 +83,17 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 @pytest.fixture
 def kensa_trace() -> KensaTrace:
     """What the agent did during `case.run`: its tools, turns, tokens and cost."""
-    from kensa.pytest_hooks.outcome import current_trace
+    from kensa.pytest_hooks.outcome import trial_for
 
-    return current_trace()
+    return trial_for("kensa_trace").trace
+
+
+@pytest.fixture
+def kensa_tools() -> KensaTools:
+    """Mock, watch or rewrite the agent's tools, until the trial ends."""
+    from kensa.pytest_hooks.outcome import trial_for
+
+    return trial_for("kensa_tools").tools
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kensa.records.span import Span
-from kensa.traces.calls import CAPTURED, RECORDED, REJECTED, UNKNOWN_CALLS, Usage
+from kensa.traces.calls import CAPTURED, CONTROLLED, RECORDED, REJECTED, UNKNOWN_CALLS, Usage
 from kensa.traces.dialects.conversation import read_reply
 from kensa.traces.dialects.messages import Content
 from kensa.traces.dialects.usage import read_usage
@@ -63,7 +63,8 @@ def read_model_span(span: Span, *, is_embedding: bool) -> ModelSpan:
 
 
 def source_of(span: Span) -> str:
-    return next((mark for mark in (CAPTURED, RECORDED) if span.attributes.get(mark)), span.name)
+    marks = (CAPTURED, CONTROLLED, RECORDED)
+    return next((mark for mark in marks if span.attributes.get(mark)), span.name)
 
 
 def _reply_id(attributes: Attributes) -> str | None:

@@ -1,0 +1,152 @@
+"""Turns whatever a test calls a tool into the functions that run for it."""
+
+import difflib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from kensa.core.errors import UsageError
+from kensa.trial.mocking.inventory import Inventory, functions_of, is_own_file, tool_name_of
+from kensa.trial.mocking.swapping import Nested, real_code
+
+Place = FunctionType | Nested
+
+_ELSEWHERE = "For an MCP tool or one in another process, use kensa_tools.rewrite."
+_MAX_LISTED = 12
+# Far more than a project has. It stops a search that began in a home folder.
+_MAX_FOLDERS = 5000
+
+
+@dataclass(frozen=True)
+class FoundTool:
+    places: tuple[Place, ...]
+    names: tuple[str, ...]
+    """All that the model may call it, the likeliest first."""
+
+
+def code_of(place: Place) -> CodeType:
+    return place.code if isinstance(place, Nested) else real_code(place.__code__)
+
+
+class Finder:
+    def __init__(self) -> None:
+        self._inventory: Inventory | None = None
+
+    @property
+    def inventory(self) -> Inventory:
+        if self._inventory is None or self._inventory.modules != len(sys.modules):
+            self._inventory = Inventory()
+        return self._inventory
+
+    def find(self, tool: Any) -> FoundTool:
+        __tracebackhide__ = True
+        if not isinstance(tool, str):
+            return self._of_object(tool)
+        if ":" in tool:
+            return self._at_path(tool)
+        if not (found := self._named(tool)) and _import_definer(tool):
+            found = self._named(tool)
+        if len(found) == 1:
+            return self._with_names(found[0], tool)
+        if found:
+            paths = ", ".join(sorted(_path_of(each[0]) for each in found)[:_MAX_LISTED])
+            raise UsageError(
+                f"{tool!r} could be any of {len(found)} functions: {paths}. "
+                "Give one of those, or the function itself."
+            )
+        known = [*self.inventory.named, *self.inventory.called]
+        known = [name for name in dict.fromkeys(known) if not name.startswith(("_", "<", "test"))]
+        near = ", ".join(difflib.get_close_matches(tool, known, _MAX_LISTED, 0)) or "none"
+        raise UsageError(
+            f"No function in this project is called {tool!r} or recorded as that. The nearest "
+            f'are: {near}. For any other function, give "module:function". {_ELSEWHERE}'
+        )
+
+    def _named(self, name: str) -> list[list[Place]]:
+        inventory = self.inventory
+        nested = inventory.nested(name)
+        found: list[list[Place]] = [[each] for each in nested]
+        covered: set[object] = {each.code for each in nested}
+        for tool in (*inventory.named.get(name, ()), *inventory.called.get(name, ())):
+            if covered.isdisjoint([*tool, *map(code_of, tool)]):
+                found.append([*tool])
+                covered.update(tool)
+        return found or [[*tool] for tool in inventory.filed.get(name, ())]
+
+    def _of_object(self, tool: Any) -> FoundTool:
+        __tracebackhide__ = True
+        if not (functions := functions_of(tool)):
+            raise UsageError(
+                f"{tool!r:.80} has no Python function that Kensa can stand in for. "
+                f'Give a function, a tool object, "module:function" or a name. {_ELSEWHERE}'
+            )
+        self.inventory.add(tool)
+        return self._with_names([*functions], tool_name_of(tool))
+
+    def _at_path(self, path: str) -> FoundTool:
+        __tracebackhide__ = True
+        module, _, qualified = (each.strip() for each in path.partition(":"))
+        try:
+            thing: Any = importlib.import_module(module)
+            if "<locals>" in qualified:
+                nested = self.inventory.nested(qualified.rpartition(".")[2])
+                if inner := [each for each in nested if _path_of(each) == path]:
+                    return self._with_names([inner[0]], None)
+            for name in qualified.split("."):
+                thing = getattr(thing, name)
+        except (ImportError, AttributeError, ValueError, TypeError) as error:
+            raise UsageError(
+                f'Cannot find the tool {path!r}: {error}. Write it as in "shop.mail:send_email".'
+            ) from error
+        return self._of_object(thing)
+
+    def _with_names(self, places: list[Place], given: str | None) -> FoundTool:
+        first, inventory = places[0], self.inventory
+        is_nested = isinstance(first, Nested)
+        made = [f for f in inventory.functions if is_nested and code_of(f) is code_of(first)]
+        functions = [first] if isinstance(first, FunctionType) else made
+        others = [name for each in functions for name in inventory.names_of(each)]
+        own = code_of(first).co_name if isinstance(first, Nested) else first.__name__
+        stated = [name for name in others if name in inventory.named]
+        names = [given if given in stated else None, *stated, given, *others, own]
+        return FoundTool(tuple(places), tuple(dict.fromkeys(filter(None, names))))
+
+
+def _path_of(place: Place) -> str:
+    function = place.outer if isinstance(place, Nested) else place
+    return f"{function.__globals__.get('__name__')}:{code_of(place).co_qualname}"
+
+
+def _import_definer(name: str) -> bool:
+    """A harness may import its agent only as it runs. Whether the one file to define it loaded."""
+    defines = re.compile(rf"^\s*(?:async )?def {re.escape(name)}\(".encode(), re.MULTILINE)
+    files = [file for file in _source_files() if defines.search(file.read_bytes())]
+    roots = [Path(each).resolve() for each in sys.path]
+    paths = [file.relative_to(root) for file in files for root in roots if root in file.parents]
+    if len(files) > 1:
+        shown = ", ".join(sorted(os.path.relpath(file) for file in files)[:_MAX_LISTED])
+        raise UsageError(
+            f"{name!r} is defined in {len(files)} files that are not imported yet: {shown}. "
+            'Give "module:function".'
+        )
+    if not paths:
+        return False
+    parts = min(paths, key=lambda path: len(path.parts)).with_suffix("").parts
+    importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    return True
+
+
+def _source_files() -> Iterator[Path]:
+    for _, (folder, inner, names) in zip(range(_MAX_FOLDERS), os.walk(Path.cwd()), strict=False):
+        if "pyvenv.cfg" in names or not is_own_file(folder):
+            inner.clear()
+            continue
+        inner[:] = [n for n in inner if n.isidentifier() and n not in ("node_modules", "build")]
+        sources = (n for n in names if n.endswith(".py") and not n.startswith(("test", "conftest")))
+        yield from filter(Path.is_file, (Path(folder, name) for name in sources))

@@ -1,0 +1,218 @@
+"""Lists the functions that the user's loaded modules hold, and the names that each goes by."""
+
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from kensa.capture.helpers import RECORDED_AS
+from kensa.trial.mocking.swapping import Nested, real_code
+
+# Packages whose objects hold tools. Those of any other library are not looked into.
+_FRAMEWORKS = (
+    *("agents", "langchain", "langgraph", "pydantic_ai", "strands", "google.adk"),
+    *("crewai", "llama_index", "smolagents", "autogen", "mcp", "fastmcp", "anthropic.lib.tools"),
+)
+_FUNCTION_FIELDS = ("func", "coroutine", "function", "fn", "_fn", "_func", "_tool_func")
+_METHODS = ("_run", "_arun", "run_async", "forward", "__call__")
+_NOT_OWN = (
+    sysconfig.get_path("stdlib") + os.sep,
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep,
+    "<",
+)
+# From a module to a tool inside a compiled graph is about ten steps.
+_MAX_DEPTH = 14
+# A collection that is larger, or nested deeper in others, is data and no table of tools.
+_MAX_ITEMS = 2000
+_MAX_NESTING = 3
+# About a tenth of a second. Breadth first, so what is left out lies furthest from any module.
+_MAX_OBJECTS = 50_000
+_PLAIN = frozenset({str, int, float, bool, bytes, type(None), ModuleType})
+
+
+@functools.cache
+def is_own_file(file: str) -> bool:
+    return not (file.startswith(_NOT_OWN) or "site-packages" in file or "dist-packages" in file)
+
+
+def is_own_class(kind: type) -> bool:
+    return _is_own_module(sys.modules.get(kind.__module__))
+
+
+def _is_own_module(module: object) -> bool:
+    file = fields_of(module).get("__file__")
+    return isinstance(file, str) and is_own_file(file)
+
+
+def fields_of(thing: object) -> dict[str, Any]:
+    """Without waking a lazy proxy or module."""
+    try:
+        return dict(object.__getattribute__(thing, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def layers_of(thing: Any) -> list[Any]:
+    """From a callable, through its decorators and bindings, to the innermost."""
+    layers = [thing]
+    while len(layers) < _MAX_DEPTH:
+        if type(thing) in (MethodType, staticmethod, classmethod):
+            thing = thing.__func__
+        elif type(thing) is functools.partial:
+            thing = thing.func
+        elif (thing := fields_of(thing).get("__wrapped__")) is None:
+            break
+        layers.append(thing)
+    return layers
+
+
+def tool_name_of(thing: Any) -> str | None:
+    """The name by which a framework's tool object is offered to the model."""
+    kind = type(thing)
+    is_tool = any("Tool" in base.__name__ for base in kind.__mro__) and not issubclass(kind, type)
+    for field in ("name", "_tool_name", "_name") if is_tool else ():
+        if isinstance(name := inspect.getattr_static(thing, field, None), str):
+            return name
+    return None
+
+
+def functions_of(thing: Any) -> list[FunctionType]:
+    """What runs when this is called as a tool. An object may have one sync and one async."""
+    if type(inner := layers_of(thing)[-1]) is FunctionType:
+        return [inner]
+    fields = fields_of(inner)
+    held = [fields[name] for name in _FUNCTION_FIELDS if callable(fields.get(name))]
+    if not held and "on_invoke_tool" in fields:  # OpenAI Agents keeps it in closures.
+        within = _walk([fields["on_invoke_tool"]], into_any_closure=True)
+        held = next(([each] for each in within if _is_own_function(layers_of(each)[-1])), [])
+    if not held and (tool_name_of(inner) or is_own_class(type(inner))):
+        held = [vars(type(inner))[name] for name in _METHODS if name in vars(type(inner))]
+    innermost = (layers_of(each)[-1] for each in held)
+    return list(dict.fromkeys(each for each in innermost if type(each) is FunctionType))
+
+
+def _is_own_function(thing: object) -> bool:
+    return type(thing) is FunctionType and is_own_file(thing.__code__.co_filename)
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.modules = len(sys.modules)
+        self.functions: list[FunctionType] = []
+        self.named: dict[str, list[list[FunctionType]]] = {}
+        """By the name of a tool object, or of a recording."""
+        self.called: dict[str, list[list[FunctionType]]] = {}
+        """By the name in a `def`, or of the variable that holds it."""
+        self.filed: dict[str, list[list[FunctionType]]] = {}
+        """By its key in a table, which may or may not be what the model calls it."""
+        self.caches: dict[FunctionType, Any] = {}
+        modules = [fields_of(each) for each in list(sys.modules.values()) if _is_own_module(each)]
+        for thing in _walk([value for fields in modules for value in fields.values()]):
+            self.add(thing)
+        for fields in modules:
+            for name, value in fields.items():
+                found = functions_of(value) if callable(value) else []
+                # Such as one under a decorator that does not pass its name on.
+                if found and _is_own_function(found[0]) and "<" in found[0].__qualname__:
+                    _note(self.called, name, found)
+
+    def add(self, thing: Any) -> None:
+        if type(thing) is dict:
+            for key, value in thing.items():
+                if isinstance(key, str) and callable(value):
+                    _note(self.filed, key, functions_of(value))
+                    if isinstance(name := thing.get("name"), str):
+                        _note(self.filed, name, functions_of(value))
+        elif name := tool_name_of(thing):
+            _note(self.named, name, functions_of(thing))
+        elif callable(thing) and type(inner := layers_of(thing)[-1]) is FunctionType:
+            for layer in layers_of(thing):
+                if name := fields_of(layer).get(RECORDED_AS):
+                    _note(self.named, name, [inner])
+                if hasattr(type(layer), "cache_clear"):
+                    self.caches[inner] = layer
+            if inner is thing:
+                self.functions.append(inner)
+                if _is_own_function(inner):
+                    _note(self.called, inner.__name__, [inner])
+
+    def nested(self, name: str) -> list[Nested]:
+        outers = (each for each in self.functions if _is_own_function(each))
+        found = {
+            code: Nested(outer, code)
+            for outer in sorted(outers, key=lambda each: -len(each.__code__.co_qualname))
+            for code in _inner_code(real_code(outer.__code__))
+            if code.co_name == name and code.co_flags & inspect.CO_NEWLOCALS
+        }
+        return list(found.values())
+
+    def names_of(self, function: FunctionType) -> list[str]:
+        """The likeliest to be the model's first."""
+        tables = (self.named, self.called, self.filed)
+        return [
+            name
+            for table in tables
+            for name, tools in table.items()
+            if any(function in each for each in tools)
+        ]
+
+
+def _note(table: dict[str, list[list[FunctionType]]], name: str, tool: list[FunctionType]) -> None:
+    if tool and tool not in table.setdefault(name, []):
+        table[name].append(tool)
+
+
+def _inner_code(code: CodeType) -> Iterator[CodeType]:
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield real_code(each)
+            yield from _inner_code(real_code(each))
+
+
+def _walk(roots: list[Any], *, into_any_closure: bool = False) -> Iterator[Any]:
+    waiting = deque((each, 0, 0) for each in roots)
+    seen: dict[int, Any] = {}
+    while waiting and len(seen) < _MAX_OBJECTS:
+        thing, depth, nesting = waiting.popleft()
+        if type(thing) in _PLAIN or id(thing) in seen or _is_fixture(thing):
+            continue
+        seen[id(thing)] = thing
+        if type(thing) in (dict, list, tuple, set, frozenset):
+            if len(thing) > _MAX_ITEMS or nesting >= _MAX_NESTING:
+                continue
+            parts, nesting = list(thing.values() if type(thing) is dict else thing), nesting + 1
+        else:
+            parts, nesting = _parts(thing, into_any_closure), 0
+        yield thing
+        if depth < _MAX_DEPTH:
+            waiting.extend((each, depth + 1, nesting) for each in parts if type(each) not in _PLAIN)
+
+
+def _is_fixture(thing: object) -> bool:
+    """pytest 8.4 made fixtures objects. Before, they were marked functions."""
+    is_marked = type(thing) is FunctionType and "_pytestfixturefunction" in vars(thing)
+    return is_marked or type(thing).__name__ == "FixtureFunctionDefinition"
+
+
+def _parts(thing: Any, into_any_closure: bool) -> list[Any]:
+    kind, parts = type(thing), layers_of(thing)[1:2]
+    if kind is FunctionType:
+        if not parts and (into_any_closure or _is_own_function(thing)):
+            parts += [each for cell in thing.__closure__ or () for each in _contents(cell)]
+    elif issubclass(kind, type):
+        parts += vars(thing).values() if is_own_class(thing) else ()
+    elif str(kind.__module__).startswith(_FRAMEWORKS) or is_own_class(kind):
+        parts += fields_of(thing).values()
+    return parts
+
+
+def _contents(cell: Any) -> list[Any]:
+    try:
+        return [cell.cell_contents]
+    except ValueError:  # Not assigned yet.
+        return []

@@ -1,0 +1,185 @@
+"""One tool under control: its queue of mocks, and what happens at each call."""
+
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from kensa.capture.decorating import decorate
+from kensa.capture.helpers import ToolHandle, named_arguments
+from kensa.capture.sink import Sink, enclosure
+from kensa.core import clock
+from kensa.core.errors import UsageError
+from kensa.core.jsonable import jsonable
+from kensa.records.trial import Fault
+from kensa.traces.calls import CONTROLLED, MOCKED, RECORDED
+from kensa.trial.tool_query import brief, differences
+
+_NAME = "gen_ai.tool.name"
+
+
+@dataclass(kw_only=True, eq=False)
+class Mock:
+    returns: Any = None
+    raises: BaseException | type[BaseException] | None = None
+    calls: Callable[..., Any] | None = None
+    left: int | None = None
+    when: Mapping[str, Any] | None = None
+
+    def fits(self, arguments: dict[str, Any]) -> bool:
+        if not self.when:
+            return True
+        return next(differences(self.when, jsonable(arguments), "arguments"), None) is None
+
+
+class ControlledTool:
+    """With no mock, it is watched."""
+
+    def __init__(self, names: tuple[str, ...], sink: Sink, blame: Callable[[Fault], None]) -> None:
+        self.names = names
+        self.mocked_ns: int | None = None
+        """When it got its first mock."""
+        self._sink = sink
+        self._blame = blame
+        self._mocks: list[Mock] = []
+        self._lock = threading.Lock()
+
+    def add(self, mock: Mock) -> None:
+        """At the end of the queue, but ahead of a mock that never ends and so would hide it."""
+        hiding = (
+            place
+            for place, each in enumerate(self._mocks)
+            if each.left is None and (not each.when or each.when == mock.when)
+        )
+        self._mocks.insert(next(hiding, len(self._mocks)), mock)
+        self.mocked_ns = self.mocked_ns or clock.now_ns()
+
+    def handle(self, real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        arguments = named_arguments(real, args, kwargs) or {}
+        name = next((n for n in self.names if n in self._sink.history.tool_names), self.names[0])
+        around = span[0].attributes if (span := enclosure.get()) and span[0].is_open else {}
+        is_inner = around.get(CONTROLLED) and around[_NAME] == name
+        # `calls` may wrap the real tool, and a tool object's async method may call its sync one.
+        mock = None if is_inner and around[MOCKED] else self._take(name, arguments)
+        if is_inner and mock is None:
+            return real(*args, **kwargs)
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            _NAME: name,
+            "gen_ai.tool.call.arguments": arguments,
+            RECORDED: True,
+            CONTROLLED: True,
+            MOCKED: mock is not None,
+        }
+        run = _of_kind(real, lambda: self._answer(mock, real, args, kwargs)) if mock else real
+        recorded = decorate(
+            run, lambda *_: ToolHandle(f"execute_tool {name}", f"tool {name}", attributes)
+        )
+        return recorded(*args, **kwargs)
+
+    def _take(self, name: str, arguments: dict[str, Any]) -> Mock | None:
+        with self._lock:
+            fitting = [each for each in self._mocks if each.fits(arguments)]
+            if mock := next((each for each in fitting if each.left != 0), None):
+                mock.left = mock.left and mock.left - 1
+                return mock
+        conditions = [each.when for each in self._mocks if each.when]
+        if not conditions or any(each.when for each in fitting):
+            return None
+        message = (
+            f"{name} was called with {brief(jsonable(arguments))}, which fits none of its mocks: "
+            f"when={', when='.join(map(brief, conditions[:5]))}. The real function did not run. "
+            "Add a mock for those arguments, or one with no `when` for all other calls."
+        )
+        self._blame(Fault(kind="test", code="unmatched_mock", message=message))
+        return Mock(raises=UsageError(message))
+
+    def _answer(
+        self, mock: Mock, real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        __tracebackhide__ = True
+        if mock.raises is not None:
+            raise mock.raises
+        if mock.calls is None:
+            return _copied(mock.returns)
+        try:
+            given = _arguments_for(mock.calls, real, args, kwargs)
+        except TypeError as error:
+            # The agent would take it for the tool's own failure, and carry on.
+            message = (
+                f"The `calls` function of {self.names[0]} does not take its arguments: {error}. "
+                f"Give it the parameters of {real.__name__}{inspect.signature(real)}."
+            )
+            self._blame(Fault(kind="test", code="unfit_mock", message=message))
+            raise UsageError(message) from error
+        try:
+            return mock.calls(*given[0], **given[1])
+        except AssertionError as error:
+            message = f"An assertion failed in the `calls` function of {self.names[0]}: {error}"
+            self._blame(Fault(kind="test", code="assertion_in_mock", message=message))
+            raise
+
+
+def _arguments_for(
+    calls: Callable[..., Any], real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """By name if it uses the tool's names, else by place. `self` and a context are optional."""
+    own = named_arguments(real, args, kwargs) or {}
+    try:
+        signature = inspect.signature(calls)
+    except ValueError:  # A builtin, such as dict.
+        return (), own
+    every = inspect.signature(real).bind(*args, **kwargs).arguments | own
+    kinds = {each.kind for each in signature.parameters.values()}
+    by_name = {name: every[name] for name in signature.parameters if name in every}
+    by_name |= own if inspect.Parameter.VAR_KEYWORD in kinds else {}
+    ways = [((), by_name)] if by_name or not signature.parameters else []
+    for way in [*ways, (tuple(own.values()), {})]:
+        try:
+            signature.bind(*way[0], **way[1])
+        except TypeError:
+            continue
+        return way
+    signature.bind(*args, **kwargs)
+    return args, kwargs
+
+
+def _of_kind(real: FunctionType, answer: Callable[[], Any]) -> Callable[..., Any]:
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return answer()
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return await value if inspect.isawaitable(value := answer()) else value
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from _items(answer())
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        if isinstance(value := await coroutine(), AsyncIterator):
+            async for item in value:
+                yield item
+        else:
+            for item in _items(value):
+                yield item
+
+    if inspect.isasyncgenfunction(real):
+        return async_generator
+    if inspect.isgeneratorfunction(real):
+        return generator
+    return coroutine if inspect.iscoroutinefunction(real) else plain
+
+
+def _items(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | Iterator) else [value]
+
+
+def _copied(value: Any) -> Any:
+    """Plain data, so that an agent which changes one result does not change the next."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if type(value) is list else value

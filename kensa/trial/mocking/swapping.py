@@ -1,0 +1,115 @@
+"""Diverts a function by swapping its `__code__`, which reaches every reference to it.
+
+The stand-in has the same parameters, free variables and kind, since frameworks read those to
+build the schema that the model is sent, and to decide whether to await it.
+"""
+
+import contextlib
+import gc
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import CodeType, FunctionType
+from typing import Any
+
+Handler = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
+"""Takes the real function and a call's arguments. Returns what calling that kind of function
+would: a value, a coroutine or a generator."""
+
+_HOOK = "<the hook>"
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A function that is defined inside another, which may not have made it yet."""
+
+    outer: FunctionType
+    code: CodeType
+
+
+class _Hook:
+    """What a stand-in calls. One that outlives its trial, in a closure, calls the real code."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+        self.handler: Handler | None = None
+        self.stand_in = _stand_in(code, self)
+
+    def call(self, scope: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        __tracebackhide__ = True
+        real = FunctionType(self.code, scope.__globals__, closure=scope.__closure__)
+        return self.handler(real, args, kwargs) if self.handler else real(*args, **kwargs)
+
+
+# Kept, so that a closure which one trial made and the agent cached obeys the next trial too.
+_nested_hooks: dict[CodeType, _Hook] = {}
+
+
+def real_code(code: CodeType) -> CodeType:
+    return next((each.code for each in code.co_consts if isinstance(each, _Hook)), code)
+
+
+@contextlib.contextmanager
+def diverted(
+    place: FunctionType | Nested, handler: Handler, known: list[FunctionType]
+) -> Iterator[None]:
+    """`known` holds functions that a frozen garbage collector would not show."""
+    if isinstance(place, Nested):
+        hook = _nested_hooks.setdefault(place.code, _Hook(place.code))
+        made = (*known, *gc.get_referrers(hook.code))
+        functions = {f for f in made if type(f) is FunctionType and f.__code__ is hook.code}
+    else:
+        hook, functions = _Hook(real_code(place.__code__)), {place}
+    swaps = dict.fromkeys(functions, hook.stand_in)
+    if isinstance(place, Nested):
+        swaps[place.outer] = _with_inner(place.outer.__code__, hook)
+    before = {function: function.__code__ for function in swaps}
+    hook.handler = handler
+    for function, code in swaps.items():
+        function.__code__ = code
+    try:
+        yield
+    finally:
+        hook.handler = None
+        for function, code in before.items():
+            function.__code__ = code
+
+
+def _with_inner(code: CodeType, hook: _Hook) -> CodeType:
+    if code is hook.code:
+        return hook.stand_in
+    inner = (_with_inner(c, hook) if isinstance(c, CodeType) else c for c in code.co_consts)
+    return code.replace(co_consts=tuple(inner))
+
+
+def _stand_in(code: CodeType, hook: _Hook) -> CodeType:
+    names = iter(code.co_varnames)
+    positional = [next(names) for _ in range(code.co_argcount)]
+    keywords = [next(names) for _ in range(code.co_kwonlyargcount)]
+    rest = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
+    others = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    declared = [*positional, *(rest or ["*"] * bool(keywords)), *keywords, *others]
+    if code.co_posonlyargcount:
+        declared.insert(code.co_posonlyargcount, "/")
+    free = "".join(f"{name}, " for name in code.co_freevars)
+    args = "".join(f"{name}, " for name in (*positional, *rest))
+    kwargs = ", ".join([*(f"{name!r}: {name}" for name in keywords), *others])
+    # The lambda is never called: it carries the function's globals and closure to the hook.
+    call = f"{_HOOK!r}.call(lambda: ({free}), ({args}), {{{kwargs}}})"
+    prefix, body = "", f"return {call}"
+    if code.co_flags & inspect.CO_ASYNC_GENERATOR:
+        prefix, body = "async ", f"async for _item in {call}: yield _item"
+    elif code.co_flags & inspect.CO_COROUTINE:
+        prefix, body = "async ", f"return await {call}"
+    elif code.co_flags & inspect.CO_GENERATOR:
+        body = f"return (yield from {call})"
+    source = f"def outer({free}):\n {prefix}def inner({', '.join(declared)}):\n  {body}"
+    made = compile(source, code.co_filename, "exec")
+    for _ in range(2):
+        made = next(each for each in made.co_consts if isinstance(each, CodeType))
+    return made.replace(
+        co_consts=tuple(hook if each == _HOOK else each for each in made.co_consts),
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_firstlineno=code.co_firstlineno,
+    )

@@ -1,0 +1,126 @@
+"""The `kensa_tools` fixture: mocks, watches and rewrites, all undone when the trial ends."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any
+
+from kensa.capture.trial_sink import TrialSink
+from kensa.core.errors import UsageError
+from kensa.records.trial import Fault
+from kensa.traces.calls import CONTROLLED
+from kensa.traces.totals import Totals
+from kensa.trial.mocking.finding import Finder, FoundTool, code_of
+from kensa.trial.mocking.mocks import ControlledTool, Mock
+from kensa.trial.mocking.swapping import Nested, diverted
+from kensa.trial.tool_query import UNSET
+
+
+class KensaTools:
+    """A `tool` is a function, a framework's tool object, "module:function", or a tool's name."""
+
+    def __init__(
+        self, sink: TrialSink, blame: Callable[[Fault], None], warn: Callable[[str, str], None]
+    ) -> None:
+        self._sink = sink
+        self._blame = blame
+        self._warn = warn
+        self._finder = Finder()
+        self._controlled: dict[object, ControlledTool] = {}
+        self._undoing = contextlib.ExitStack()
+
+    def __repr__(self) -> str:
+        return "kensa_tools"
+
+    def mock(
+        self,
+        tool: Any,
+        *,
+        returns: Any = UNSET,
+        raises: BaseException | type[BaseException] | None = None,
+        calls: Callable[..., Any] | None = None,
+        times: int | None = None,
+        when: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Answer the tool's calls in place of its function: all, the next `times`, or those
+        whose arguments hold `when`."""
+        __tracebackhide__ = True
+        mock = Mock(raises=raises, calls=calls, left=times, when=when)
+        if returns is not UNSET:
+            mock.returns = returns
+        if (returns is not UNSET) + (raises is not None) + (calls is not None) > 1:
+            raise UsageError("A mock takes one of returns, raises and calls.")
+        _check(mock)
+        found = self._finder.find(tool)
+        _check_against(mock, found)
+        self._control(found).add(mock)
+
+    def watch(self, tool: Any) -> None:
+        """Let the function run, and record each call, even one that no model asked for."""
+        __tracebackhide__ = True
+        self._control(self._finder.find(tool))
+
+    def _control(self, found: FoundTool) -> ControlledTool:
+        inventory = self._finder.inventory
+        keys = [each.code if isinstance(each, Nested) else each for each in found.places]
+        known = (self._controlled.get(key) for key in (*keys, *map(code_of, found.places)))
+        tool = next(filter(None, known), ControlledTool(found.names, self._sink, self._blame))
+        for key, place in zip(keys, found.places, strict=True):
+            if key in self._controlled:
+                continue
+            self._controlled[key] = tool
+            self._undoing.enter_context(diverted(place, tool.handle, inventory.functions))
+            # A cache in front of it would answer in the mock's place, and later as the mock did.
+            if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
+                cache.cache_clear()
+                self._undoing.callback(cache.cache_clear)
+        return tool
+
+    def _review(self, totals: Totals) -> None:
+        """At the test's end: blame the trial for each result that got past a mock."""
+        seen = {span.span_id for span in totals.spans if span.attributes.get(CONTROLLED)}
+        since = {name: t.mocked_ns for t in self._controlled.values() for name in t.names}
+        for call in totals.calls.tools:
+            is_covered = call.start_ns >= (since.get(call.name) or float("inf"))
+            if is_covered and call.status != "requested" and seen.isdisjoint(call.span_ids):
+                message = (
+                    f"{call.name} is mocked, yet a call of it got a result and the mock was not "
+                    "called, so the real tool may have run. Mock the function that the agent "
+                    'calls, as "module:function". For an MCP tool or one in another process, use '
+                    f"kensa_tools.rewrite. The result was: {call.result!r:.200}"
+                )
+                self._blame(Fault(kind="trace", code="missed_mock", message=message))
+
+    def _undo(self) -> None:
+        self._undoing.close()
+
+
+def _check(mock: Mock) -> None:
+    __tracebackhide__ = True
+    error = mock.raises if isinstance(mock.raises, type) else type(mock.raises)
+    if mock.raises is not None and not issubclass(error, BaseException):
+        raise UsageError(
+            f"raises must be an exception, such as TimeoutError(), not {mock.raises!r:.60}."
+        )
+    if mock.calls is not None and not callable(mock.calls):
+        raise UsageError(f"calls must be a function, not {mock.calls!r:.60}. Use returns.")
+    if mock.left is not None and (type(mock.left) is not int or mock.left < 1):
+        raise UsageError(f"times must be a whole number from 1, not {mock.left!r:.60}.")
+    if mock.when is not None and not isinstance(mock.when, Mapping):
+        raise UsageError(f"when must be a dict of arguments, not {mock.when!r:.60}.")
+
+
+def _check_against(mock: Mock, found: FoundTool) -> None:
+    __tracebackhide__ = True
+    code = code_of(found.places[0])
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    unknown = [name for name in mock.when or () if name not in names]
+    if unknown and not code.co_flags & inspect.CO_VARKEYWORDS:
+        raise UsageError(
+            f"when names {unknown[0]!r}, and {found.names[0]} has no such parameter. "
+            f"It has: {', '.join(names) or 'none'}."
+        )
+    is_async = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+    if inspect.iscoroutinefunction(mock.calls) and not is_async:
+        raise UsageError(f"{found.names[0]} is not async, so its `calls` function cannot be.")

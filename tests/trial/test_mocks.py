@@ -1,0 +1,243 @@
+"""kensa_tools.mock and watch, on an agent that took its references at import."""
+
+import asyncio
+import functools
+import inspect
+import os
+import sys
+import textwrap
+
+import pytest
+
+from kensa.core.errors import UsageError
+from projects import notes, statuses
+from trials import APIS, Trial, tool_loop
+
+SHOP = '''
+import functools
+from kensa import record_tool_call
+
+ran = []
+
+def lookup(order: int, verbose: bool = False) -> dict:
+    """Find an order."""
+    ran.append("lookup")
+    return {"total": 29}
+
+def give_back(order, amount):
+    ran.append("refund")
+    return {"refunded": amount}
+
+TOOLS = {"lookup": lookup, "refund": give_back}
+
+@record_tool_call("close_account")
+def close(account):
+    ran.append("close")
+
+class Mailer:
+    def send(self, to, /, body, *cc, urgent=False, **headers):
+        ran.append("send")
+        return super().__repr__()
+
+async def fetch(url):
+    ran.append("fetch")
+
+def pages(count):
+    yield from range(count)
+
+async def ticks(count):
+    yield count
+
+@functools.cache
+def rate(currency):
+    return 1.0
+
+def build(prefix):
+    def greet(name):
+        return prefix + name
+    return greet
+
+early = build("Hello ")
+
+def twin(): ...
+
+class Other:
+    def twin(self): ...
+'''
+
+
+@pytest.fixture
+def shop(tmp_path, monkeypatch):
+    (tmp_path / "mock_shop.py").write_text(SHOP)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    # What other tests have loaded is no part of this project.
+    monkeypatch.setattr(
+        "kensa.trial.mocking.inventory.is_own_file", lambda file: file.startswith(str(tmp_path))
+    )
+    yield __import__("mock_shop")
+    del sys.modules["mock_shop"]
+
+
+def agent(model, shop, api="chat"):
+    def run_tool(name, arguments):
+        try:
+            return shop.TOOLS[name](**arguments)
+        except Exception as error:
+            return {"error": repr(error)}
+
+    return lambda: tool_loop(model.client(api), api, run_tool=run_tool)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_mocked_call_is_in_the_trace_once_under_the_models_name(model, shop, api):
+    before = inspect.signature(shop.lookup), inspect.getsource(shop.lookup), shop.lookup.__code__
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", returns={"total": 5})
+        trial.open.tools.watch(shop.give_back)
+        assert (inspect.signature(shop.lookup), inspect.getsource(shop.lookup)) == before[:2]
+        trial.run(agent(model, shop, api))
+        assert [(c.name, c.arguments, c.result, c.mocked) for c in trial.tools.calls] == [
+            ("lookup", {"order": 7}, {"total": 5}, True),
+            ("refund", {"order": 7, "amount": 29}, {"refunded": 29}, False),
+        ]
+    trial.passed()
+    assert [step.name for step in trial.evidence.steps if step.mocked] == ["lookup"]
+    assert shop.ran == ["refund"]
+    assert shop.lookup.__code__ is before[2]
+
+
+def test_mocks_queue_and_then_the_real_function_runs(shop):
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", raises=TimeoutError, times=1)
+        trial.open.tools.mock("mock_shop:lookup", returns=[1], times=2)
+        with pytest.raises(TimeoutError):
+            trial.run(lambda: shop.lookup(1))
+        trial.run(lambda: shop.lookup(1)).append("changed by the agent")
+        assert trial.run(lambda: [shop.lookup(1), shop.lookup(1)]) == [[1], {"total": 29}]
+        outcomes = [(call.status, call.mocked) for call in trial.tools.calls]
+        assert outcomes == [("error", True), ("ok", True), ("ok", True), ("ok", False)]
+    trial.passed()
+
+
+def test_a_suites_mock_does_not_hide_a_tests_own(shop):
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", returns="suite")
+        trial.open.tools.mock("lookup", returns="once", times=1)
+        trial.open.tools.mock("lookup", returns="ninth", when={"order": 9})
+        assert [shop.lookup(n) for n in (1, 9, 1)] == ["once", "ninth", "suite"]
+    trial.passed()
+
+
+def test_a_call_that_fits_no_when_is_an_error_though_the_agent_swallows_it(model, shop):
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", returns={}, when={"order": 8})
+        trial.run(agent(model, shop))
+    trial.errored("test", "fits none of its mocks", "'order': 7", "'order': 8")
+    assert "lookup" not in shop.ran
+
+
+def test_a_result_that_got_past_the_mock_is_a_trace_error(model, shop):
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", returns={})
+        trial.run(lambda: tool_loop(model.client(), "chat"))
+    trial.errored("trace", "lookup is mocked", "the real tool may have run")
+
+
+def test_every_kind_of_function(shop):
+    async def listed(items):
+        return [each async for each in items]
+
+    send, real_rate = shop.Mailer().send, shop.rate("EUR")
+    with Trial() as trial:
+        mock = trial.open.tools.mock
+        mock("close_account", returns="kept")
+        mock("send", calls=lambda to, body: f"{to}:{body}", times=1)
+        mock(send, calls=lambda **given: given, times=1)
+        mock("fetch", calls=lambda address: asyncio.sleep(0, address))
+        mock("pages", returns=["a", "b"])
+        mock(functools.partial(shop.ticks, 1), returns="tick")
+        mock("rate", returns=2.0)
+        mock("greet", calls=lambda name: shop.early(name).upper())
+
+        def use():
+            assert shop.close(1) == "kept"
+            assert send("ann", "hi") == "ann:hi"
+            assert send("ann", "hi", "bo", x=1) == (
+                {"to": "ann", "body": "hi", "cc": ("bo",), "urgent": False, "x": 1}
+            )
+            assert "Mailer object" in send("ann", "hi")
+            assert inspect.iscoroutinefunction(shop.fetch)
+            assert asyncio.run(shop.fetch("u")) == "u"
+            assert list(shop.pages(9)) == ["a", "b"]
+            assert asyncio.run(listed(shop.ticks(3))) == ["tick"]
+            assert shop.rate("EUR") == 2.0
+            assert (shop.early("ann"), shop.build("Hi ")("bo")) == ("HELLO ANN", "HELLO BO")
+            return shop.build("Bye ")
+
+        kept = trial.run(use)
+        assert trial.tools.names == [
+            *("close_account", "send", "send", "send", "fetch", "pages", "ticks", "rate"),
+            *("greet", "greet"),
+        ]
+    trial.passed()
+    assert (shop.ran, shop.rate("EUR"), kept("bo")) == (["send"], real_rate, "Bye bo")
+    with Trial() as trial:
+        trial.open.tools.mock("greet", returns="again")
+        assert kept("bo") == "again"
+    trial.passed()
+
+
+@pytest.mark.parametrize(
+    ("tool", "options", "said"),
+    [
+        ("lookpu", {}, "The nearest are: lookup"),
+        ("twin", {}, "any of 2 functions: mock_shop:Other.twin, mock_shop:twin"),
+        ("mock_shop:nothing", {}, "Cannot find the tool"),
+        (":", {}, "Cannot find the tool"),
+        (os.getcwd, {}, "has no Python function"),
+        ("lookup", {"returns": 1, "raises": OSError}, "one of returns, raises and calls"),
+        ("lookup", {"raises": "timeout"}, "raises must be an exception"),
+        ("lookup", {"times": 0}, "times must be"),
+        ("lookup", {"when": {"ordre": 1}}, "It has: order, verbose"),
+        ("lookup", {"calls": asyncio.sleep}, "is not async"),
+    ],
+)
+def test_a_slip_is_refused_before_the_agent_runs(shop, tool, options, said):
+    with Trial() as trial, pytest.raises(UsageError, match=said):
+        trial.open.tools.mock(tool, **options)
+    trial.passed()
+
+
+def test_a_broken_calls_function_is_not_taken_for_the_tools_failure(model, shop):
+    with Trial() as trial:
+        trial.open.tools.mock("lookup", calls=lambda a, b, c: None)
+        trial.run(agent(model, shop))
+    trial.errored("test", "does not take its arguments", "lookup(order, verbose)")
+
+
+@pytest.mark.parametrize("how", ["fork", "spawn", "reuse", "pytest"])
+def test_a_conftest_makes_its_folder_safe_and_no_other(project, how):
+    project.write("mail.py", "def send(to):\n    open('notes.txt', 'a').write(to + '\\n')")
+    fixture = """
+        @pytest.fixture(autouse=True)
+        def safe(kensa_tools):
+            kensa_tools.mock("send", returns="held")
+    """
+    test = """
+        def agent(case):
+            from mail import send
+            return send(case.id)
+
+        @cases({!r})
+        def test_it(case, kensa_run):
+            assert case.run(kensa_run) == {!r}
+    """
+    project.evals(textwrap.dedent(fixture) + textwrap.dedent(test.format("a", "held")), "test_a.py")
+    project.evals(test.format("b", None), "test_b.py")
+    if how == "pytest":
+        run = project.pytest()
+    else:
+        run = project.evaluate("--isolation", how, "--workers", "1")
+        assert [statuses(case) for case in run.cases.values()] == [["pass"]] * 2
+    assert (run.code, notes(project)) == (0, ["b"]), run.text

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from doc_examples import examples
 from kensa.capture.gateway import Gateway
 from projects import ROOT, Project, notes
 from scripted_model import Call, Reply, ScriptedModel
@@ -73,6 +74,8 @@ def script(request):
 def ran(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("gateway"))
     project.evals(EVALS)
+    project.write("tests/evals/test_child.py", *examples("docs/agents.md", "python"))
+    project.write("agent.py", (ROOT / "tests/support/child_agent.py").read_text())
     with ScriptedModel(script) as server:
         project.env |= server.env | {"OWN_URL": f"{server.url}/v1"}
         live = project.evaluate("--gateway", "--strict", "--retries", "0").cases
@@ -87,6 +90,10 @@ def test_each_call_counts_once_and_replays_with_the_server_off(ran, way):
         assert trial["status"] == "pass", (trial["message"], trial["output"])
         assert (trial["tools"], trial["llm_turns"]) == (["lookup", "refund"], 3)
         assert trial["cost_usd"] == pytest.approx(3 * (100 * 0.15 + 20 * 0.6) / 1e6)
+
+
+def test_the_manuals_example(ran):
+    assert ran[0]["refund"]["status"] == "pass"
 
 
 def test_a_forbidden_call_fails_and_a_busy_provider_is_an_error(ran):

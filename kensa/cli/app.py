@@ -1,10 +1,20 @@
 """The Typer app, put together from each area's commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperOption
 
 from kensa.cli import calibrate, evaluate, export, history, ideas, importing, onboarding
+
+
+def _placeholder(self: Any, ctx: object) -> str | None:
+    return self.metavar if isinstance(self, TyperOption) else None
+
+
+# Typer's help would follow each switch with <bool>, and each argument with its Python type.
+for _kind in (TyperOption, TyperArgument):
+    _kind.display_type_rich = _placeholder  # type: ignore[method-assign]
 
 app = typer.Typer(
     name="kensa",

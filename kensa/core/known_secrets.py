@@ -11,6 +11,10 @@ _PIECE_BYTES = 12
 _STRIDE = 4
 _CUTS = (b"...", "…".encode())
 _HITS = re.compile(b"\x01+")
+# Spelt out, since a pattern that opens with fixed text is searched for far more quickly.
+_LONG_RUNS = re.compile(b"\x01" * _PIECE_BYTES + b"\x01*")
+# Up to here, a search for each whole value is quicker than a look-up of each window.
+_FEW = 64
 
 
 class KnownSecrets:
@@ -18,12 +22,16 @@ class KnownSecrets:
 
     def __init__(self) -> None:
         self._windows: set[int] = set()
+        self._alphabet = bytearray(256)
+        """1 for each byte that is in some window."""
         self._wholes: set[bytes] = set()
         self._lengths: dict[int, frozenset[int]] = {}
         """Of the whole values that start with each window."""
 
     def add(self, secret: bytes, *, pieces_too: bool) -> None:
         if pieces_too and len(secret) >= _PIECE_BYTES:
+            for byte in secret:
+                self._alphabet[byte] = 1
             for offset in range(MIN_BYTES):
                 self._windows.update(_windows(secret, offset))
         elif len(secret) >= MIN_BYTES:
@@ -32,9 +40,11 @@ class KnownSecrets:
             self._lengths[head] = self._lengths.get(head, frozenset()) | {len(secret)}
 
     def find(self, data: bytes) -> Iterator[tuple[int, int]]:
-        if self._windows:
+        if self._windows and self._may_hold_piece(data):
             yield from self._pieces(data)
-        for offset in range(MIN_BYTES) if self._lengths else ():
+        if len(self._wholes) <= _FEW and not any(each in data for each in tuple(self._wholes)):
+            return
+        for offset in range(MIN_BYTES):
             if not self._lengths.keys().isdisjoint(windows := _windows(data, offset)):
                 for index, window in enumerate(windows):
                     start = offset + index * MIN_BYTES
@@ -42,11 +52,22 @@ class KnownSecrets:
                         if data[start : start + length] in self._wholes:
                             yield start, min(start + length, len(data))
 
+    def _may_hold_piece(self, data: bytes) -> bool:
+        """Looks only at long runs of the secrets' own letters, and beside each cut."""
+        runs = _LONG_RUNS.finditer(data.translate(self._alphabet))
+        words = b"".join({data[run.start() : run.end()] for run in runs})
+        for offset in range(0, MIN_BYTES, _STRIDE):
+            if not self._windows.isdisjoint(_windows(words, offset)):
+                return True
+        for cut in _CUTS:
+            for place in places_of(cut, data):
+                for start in (max(0, place - MIN_BYTES), place + len(cut)):
+                    if not self._windows.isdisjoint(_windows(data[start : start + MIN_BYTES], 0)):
+                        return True
+        return False
+
     def _pieces(self, data: bytes) -> Iterator[tuple[int, int]]:
-        offsets = range(0, MIN_BYTES, 1 if any(cut in data for cut in _CUTS) else _STRIDE)
-        if all(self._windows.isdisjoint(_windows(data, offset)) for offset in offsets):
-            return
-        hits = bytearray(len(data) - MIN_BYTES + 1)
+        hits = bytearray(max(0, len(data) - MIN_BYTES + 1))
         for offset in range(MIN_BYTES):
             hits[offset::MIN_BYTES] = bytes(map(self._windows.__contains__, _windows(data, offset)))
         for run in _HITS.finditer(hits):
@@ -54,6 +75,13 @@ class KnownSecrets:
             at_cut = data.endswith(_CUTS, 0, start) or data.startswith(_CUTS, end)
             if end - start >= _PIECE_BYTES or at_cut:
                 yield start, end
+
+
+def places_of(part: bytes, data: bytes) -> Iterator[int]:
+    place = data.find(part)
+    while place >= 0:
+        yield place
+        place = data.find(part, place + 1)
 
 
 def _windows(data: bytes, offset: int) -> memoryview:

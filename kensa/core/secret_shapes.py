@@ -4,6 +4,8 @@ import functools
 import re
 from collections.abc import Iterator
 
+from kensa.core.known_secrets import places_of
+
 # JSON text spells a line break `\n`, which ends a word too.
 _START = r"(?:\b|(?<=\\[nrt]))"
 KEY_FORMATS = (
@@ -19,11 +21,12 @@ KEY_FORMATS = (
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w\s+/=]|\\+[nr/])*"
     r"(?:-----END [A-Z ]*PRIVATE KEY-----)?"
 )
-# Substring tests are many times quicker than the pattern, and rule most text out.
-_CLUES = (
-    b"sk- k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ xox glpat- gsk_ xai- hf_ AIza AKIA "
-    b"ASIA eyJ Bearer PRIVATE"
-).split()
+# A search for fixed text is many times quicker than the pattern, which is tried only at each of
+# these. The number is how far from it a key would start.
+_CLUES = dict.fromkeys(
+    b"sk- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ xox glpat- gsk_ xai- hf_ AIza AKIA ASIA eyJ".split(),
+    0,
+) | {b"k_live_": -1, b"k_test_": -1, b"Bearer ": 7, b"-----BEGIN": 0}
 _URL_PASSWORD = re.compile(rb'://[^/\s:@"]{0,256}:([^/\s@"]{1,256})@')
 
 _FIELD_ENDINGS = (b"key", b"token", b"secret", b"pass", b"pwd", b"authorization", b"cookie")
@@ -44,10 +47,18 @@ _CREDENTIAL_WORDS = r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|AUTH|MASTER|LICEN[CS]
 
 def find_shapes(data: bytes) -> Iterator[tuple[int, int]]:
     """Keys of well-known formats, and passwords in URLs."""
-    if any(clue in data for clue in _CLUES):
-        yield from (found.span() for found in re.finditer(KEY_FORMATS.encode(), data))
+    done = 0
+    clues = [(clue, shift) for clue, shift in _CLUES.items() if clue in data]
+    for start in sorted(at + shift for clue, shift in clues for at in places_of(clue, data)):
+        if start >= done and (found := _key_formats().match(data, start)):
+            yield start, (done := found.end())
     if b"://" in data:
         yield from (found.span(1) for found in _URL_PASSWORD.finditer(data))
+
+
+@functools.cache
+def _key_formats() -> re.Pattern[bytes]:
+    return re.compile(KEY_FORMATS.encode())
 
 
 def has_key_shape(text: str) -> bool:

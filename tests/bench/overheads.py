@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -31,6 +32,30 @@ def start_up():
         Path(place["cwd"], "test_units.py").write_text(tests)
         units = [*PYTEST, "test_units.py"]
         ratio("500 unit tests / no plugin", place, units, [*units, "-p", "no:kensa"], 31)
+
+
+def cpu_s(command, place):
+    before = sum(os.times()[2:4])
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True, **place)
+    return sum(os.times()[2:4]) - before
+
+
+def spawning():
+    """The difference of two runs, so that the runner's and the host's start-up cancel."""
+    spawn = [KENSA, "eval", "--isolation=spawn", "-j1"]
+    with bench_project(1) as (place, _):
+        test = "import bench_agent\ndef test_it(): assert bench_agent.run('Hi')"
+        Path(place["cwd"], "test_bare.py").write_text(test)
+        commands = {
+            "few": [*spawn, "--trials=1"],
+            "more": [*spawn, "--trials=6"],
+            "bare": [*PYTEST, "-p", "no:kensa", "test_bare.py"],
+        }
+        times = medians({n: functools.partial(cpu_s, c, place) for n, c in commands.items()}, 5)
+    each_s, bare_s = (times["more"] - times["few"]) / 5, times["bare"]
+    print(
+        f"CPU of a spawned trial / pytest: {each_s:.2f} s / {bare_s:.2f} s = {each_s / bare_s:.2f}"
+    )
 
 
 def peak_mb(command, place, read_bytes):
@@ -71,6 +96,6 @@ def narrow_provider():
 
 
 if __name__ == "__main__":
-    for measure in (start_up, growth, memory, narrow_provider):
+    for measure in (start_up, spawning, growth, memory, narrow_provider):
         if measure.__name__ in sys.argv or not sys.argv[1:]:
             measure()

@@ -11,4 +11,5 @@ bench: .venv-peers/.ready
 	.venv-bench/bin/python $(PIP_INSTALL) .
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/against_peers.py $(abspath .venv-peers)/bin/python
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/overheads.py
+	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/long_trials.py
 	.venv-bench/bin/python tests/bench/import_memory.py

@@ -2,15 +2,18 @@
 
 import json
 import random
+import re
 import string
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from kensa.capture.replay import Replay, storable
 from kensa.core import secrets
 from kensa.core.files import encode
 from kensa.core.known_secrets import KnownSecrets
-from kensa.core.secret_shapes import is_secret_variable
+from kensa.core.secret_shapes import KEY_FORMATS, find_shapes, is_secret_variable
 from kensa.core.secrets import holds_secret, remember, scrub, scrub_name
 from kensa.records.span import Exchange
 
@@ -142,3 +145,24 @@ def test_a_request_that_an_earlier_release_masked_more_of_still_matches():
     sent = '{"text": "Buy sk-2024-WINTER-BOOTS-42.", "favorite_cookie": "ginger"}'
     assert "differs" in Replay([recorded], []).take("agent", "/", sent.replace("Buy", "Sell"))
     assert Replay([recorded], []).take("agent", "/", sent) == (recorded, False)
+
+
+_PARTS = [
+    *("sk-", "sk-proj-", "sk_live_", "rk_test_", "ghp_", "xoxb-", "hf_", "AKIA", "eyJ", "Bearer "),
+    *(
+        "-----BEGIN PRIVATE KEY-----",
+        "Ab1Cd2Ef3Gh4Ij5Kl6",
+        "ABCDEFGH12345678",
+        ".",
+        " ",
+        "ta",
+        "\\n",
+    ),
+]
+
+
+@settings(max_examples=500, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(_PARTS), max_size=12))
+def test_the_quick_search_for_key_formats_misses_none(parts):
+    data = "".join(parts).encode()
+    assert list(find_shapes(data)) == [m.span() for m in re.finditer(KEY_FORMATS.encode(), data)]

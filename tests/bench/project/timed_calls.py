@@ -1,0 +1,32 @@
+"""A child that times 300 calls to its model, and the first chunks of 300 streams."""
+
+import http.client
+import json
+import os
+import statistics
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+base = urlsplit(os.environ["OPENAI_BASE_URL"])
+connection = http.client.HTTPConnection(base.netloc)
+
+
+def seconds(*, stream):
+    messages = [{"role": "user", "content": "Where is order 7?"}]
+    body = json.dumps({"model": "gpt-4o-mini", "messages": messages, "stream": stream})
+    began = time.perf_counter()
+    connection.request("POST", f"{base.path}/chat/completions", body.encode())
+    reply = connection.getresponse()
+    assert reply.status == 200
+    assert reply.readline() if stream else reply.read()
+    elapsed_s = time.perf_counter() - began
+    reply.read()
+    return elapsed_s
+
+
+measured = {
+    name: statistics.median(seconds(stream=stream) for _ in range(300))
+    for name, stream in (("call", False), ("first chunk", True))
+}
+Path("measured.json").write_text(json.dumps(measured))

@@ -4,6 +4,7 @@ from kensa.evals.case import KensaCase, KensaMessage, kensa_case
 from kensa.evals.conversation import SimulatedUser
 from kensa.evals.judge import JudgeResult, judge
 from kensa.evals.load_cases import load_cases
+from kensa.evals.load_evals import load_evals
 from kensa.evals.messages import Conversation
 from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.trace import KensaTrace
@@ -19,4 +20,5 @@ __all__ = [
     "judge",
     "kensa_case",
     "load_cases",
+    "load_evals",
 ]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from kensa.capture.history import History
 from kensa.capture.install import patch_libraries
 from kensa.capture.sink import Owner, Sink, Sinks
 from kensa.core.errors import StorageError
@@ -13,6 +14,7 @@ from kensa.core.files import LineWriter
 from kensa.core.secrets import remember_environment
 from kensa.records.events import EVENTS_SCHEMA, SpanEnded
 from kensa.records.span import Span
+from kensa.wire.shapes import Json
 
 
 def instrument(trace_dir: str | os.PathLike[str] | None = None) -> None:
@@ -29,9 +31,19 @@ def instrument(trace_dir: str | os.PathLike[str] | None = None) -> None:
     patch_libraries()
 
 
+class _Conversations(History):
+    """An application serves many, so each trace must hold its own from the start."""
+
+    def _older_news(self, messages: list[Json]) -> set[int]:
+        if messages and all("response" not in part for part in messages[-1]["parts"]):
+            self._system = None
+        return super()._older_news(messages)
+
+
 class _SpanFile(Sink):
     def __init__(self, path: Path) -> None:
         super().__init__()
+        self.history = _Conversations()
         self._writer = LineWriter(path)
         self._has_failed = False
 

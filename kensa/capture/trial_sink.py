@@ -12,10 +12,11 @@ from kensa.capture.roles import Role, current_role, set_role
 from kensa.capture.sink import LiveSpan, Owner, RemoteRequest, Sink, Sinks
 from kensa.core import clock
 from kensa.core.errors import ReplayError
-from kensa.records.events import ExchangeEnded, SpanEnded
+from kensa.records.events import AgentAsked, ExchangeEnded, SpanEnded
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
+from kensa.traces.briefing import offer_in
 from kensa.wire.exchange import WireRequest
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _ACTORS: dict[Owner, Actor] = {"agent": "agent", "late": "agent", "judge": "judg
 class Listener(Protocol):
     """May be called from any thread, and never raises."""
 
-    def record(self, event: SpanEnded | ExchangeEnded) -> None: ...
+    def record(self, event: AgentAsked | SpanEnded | ExchangeEnded) -> None: ...
 
     def opened(self, key: str, label: str) -> None: ...
 
@@ -54,6 +55,8 @@ class TrialSink(Sink):
         self._starting_gateway = threading.Lock()
         self.replaying = replay is not None
         self.runs: list[AgentCall] = []
+        self.offers: set[bytes] = set()
+        """Each different description of its tools that the agent sent."""
         self.first_io: str | None = None
         self.unexplained_io: str | None = None
         self.model_contacts: list[tuple[int, str]] = []
@@ -147,7 +150,13 @@ class TrialSink(Sink):
             if owner in _ACTORS:
                 listener.record(SpanEnded(actor=_ACTORS[owner], span=span))
 
+    def asked(self, value: object) -> None:
+        if self._listener:
+            self._listener.record(AgentAsked(input=value))
+
     def exchanged(self, exchange: Exchange) -> None:
+        if exchange.actor == "agent":
+            self.offers.add(offer_in(exchange.request))
         if listener := self._listener:
             listener.record(ExchangeEnded(exchange=exchange))
             if exchange.status == 429 and not self.replaying:

@@ -1,5 +1,7 @@
 """Commands that run trials: eval and replay."""
 
+import contextlib
+import sys
 import time
 from typing import Annotated, Any
 
@@ -7,7 +9,9 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from kensa.cli.debugging import debugging_of
 from kensa.cli.output import Flags, JsonOption, with_options
+from kensa.core.errors import UsageError
 from kensa.core.options import OPTIONS
 
 commands = typer.Typer()
@@ -47,9 +51,12 @@ def evaluate(
         list[str] | None, _value("ID", "Only the case with this id. Repeatable.")
     ] = None,
     flags: Flags,
-    baseline: Annotated[
-        str | None, _value("RUN", "Fail only on a regression from this run.", "Gates")
-    ] = None,
+    pdb: Annotated[
+        bool, _switch("--pdb", "Open the debugger where a trial fails. Implies -s.", "Debugging")
+    ] = False,
+    no_capture: Annotated[
+        bool, _switch("-s", "One trial at a time, on the terminal, with no timeout.", "Debugging")
+    ] = False,
     failed: Annotated[
         bool, _switch("--failed", "Only the cases that failed the latest run.", "Control")
     ] = False,
@@ -73,23 +80,28 @@ def evaluate(
     began = time.monotonic()
     from kensa.runner.host_process import HostProcess
 
-    host = None if ray else HostProcess()
+    debugging = debugging_of(context.meta["pytest_args"], pdb=pdb, no_capture=no_capture)
+    if ray and debugging.on_terminal:
+        raise UsageError("--pdb and -s need this machine's terminal. Leave out --ray.")
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        host = None if ray else HostProcess(with_terminal=debugging.on_terminal)
     from kensa.cli import running
 
     command = running.EvalCommand(
-        flags={**flags, "paths": paths or None},
+        flags={**debugging.flags(flags), "paths": paths or None},
         keyword=keyword,
         tags=tag or [],
         case_ids=case or [],
-        pytest_args=context.meta["pytest_args"],
+        pytest_args=debugging.pytest_args,
+        post_mortem=debugging.post_mortem,
         shard=shard,
-        baseline=baseline,
+        baseline=flags["baseline"],
         failed=failed,
         resume=resume or resume_run is not None,
         resume_run=resume_run,
         recorded=not unrecorded,
     )
-    screen = running.Screen(as_json, began)
+    screen = running.Screen(as_json, began, live=not debugging.on_terminal)
     raise typer.Exit(running.evaluate(command, screen, host, ray, ray_env or []))
 
 

@@ -1,4 +1,4 @@
-"""Commands that read stored runs: runs, show, report, compare and merge."""
+"""Commands that read stored runs: runs, show, report, compare, merge and clean."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from kensa.core.options import REPORT_OPTIONS
 
 commands = typer.Typer()
 
-_RUN = "A run id, its unique prefix or a result file."
+_RUN = "A run id, its unique prefix, a result file or a bundle."
 _Run = Annotated[
     str | None, typer.Argument(metavar="[RUN]", help=f"{_RUN} By default, the latest.")
 ]
@@ -52,28 +52,37 @@ def report(
     run: _Run = None,
     *,
     flags: Flags,
+    baseline_file: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Write a small baseline, fit to commit.", rich_help_panel="Reports"
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a stored run in any report format."""
     from kensa.cli import stored_runs
 
-    stored_runs.report(run, flags, as_json)
+    stored_runs.report(run, flags, baseline_file, as_json)
 
 
 @commands.command()
+@with_options("max_cost_increase")
 def compare(
-    base: Annotated[str, typer.Argument(metavar="BASE", help=f"The baseline. {_RUN}")],
+    base: Annotated[str, typer.Argument(metavar="BASE", help="A baseline file, or any RUN.")],
     run: _Run = None,
+    *,
+    flags: Flags,
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed since a baseline, and exit as `kensa eval --baseline` would."""
     from kensa.cli import stored_runs
 
-    raise typer.Exit(stored_runs.compare(base, run, as_json))
+    raise typer.Exit(stored_runs.compare(base, run, flags, as_json))
 
 
 @commands.command()
-@with_options(*REPORT_OPTIONS)
+@with_options("max_cost_increase", *REPORT_OPTIONS)
 def merge(
     shards: Annotated[
         list[str], typer.Argument(metavar="RUN...", help=f"The result of each shard. {_RUN}")
@@ -93,3 +102,17 @@ def merge(
     from kensa.cli import stored_runs
 
     raise typer.Exit(stored_runs.merge(shards, baseline, min_suite_pass_rate, flags, as_json))
+
+
+@commands.command()
+def clean(
+    keep: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Keep the latest N whole runs, and all since.")
+    ] = 10,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove them without asking.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """List old runs, then remove them. Keeps any that the configuration names."""
+    from kensa.cli import cleaning
+
+    cleaning.clean(keep, yes=yes, as_json=as_json)

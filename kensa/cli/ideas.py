@@ -1,7 +1,7 @@
 """Commands that turn traces into evals: inspect and generate."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -33,6 +33,32 @@ def mine(
 
     mined = mining.mine(limit=limit)
     print_result(mined, display.mined_lines(mined), as_json=as_json)
+
+
+def _check(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"{text} Repeatable.")
+
+
+@inspect.command()
+def add(
+    trace_id: Annotated[
+        str, typer.Argument(metavar="TRACE_ID", help="An imported trace's id, or its start.")
+    ],
+    idea_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Default: incident_ and the trace's.")
+    ] = None,
+    include: Annotated[list[str] | None, _check("--include", "TOOL", "It must be called.")] = None,
+    exclude: Annotated[list[str] | None, _check("--exclude", "TOOL", "It must not be.")] = None,
+    judge: Annotated[list[str] | None, _check("--judge", "TEXT", "A criterion to meet.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make an idea of one trace: its conversation, and its tools' real results as mocks."""
+    from kensa.ideas import display, incidents
+    from kensa.importing.browsing import find_trace
+
+    checks = {"include": include or [], "exclude": exclude or [], "judge": judge or []}
+    added = incidents.add_incident(find_trace(trace_id), idea_id, checks)
+    print_result(added, display.added_lines(added), as_json=as_json)
 
 
 @inspect.command("list")

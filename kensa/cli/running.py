@@ -22,7 +22,7 @@ from kensa.reports.summary import print_summary
 from kensa.reports.terminal import emit_line
 from kensa.reports.wording import line
 from kensa.results.state import RunState
-from kensa.results.store import encode_run, load_run
+from kensa.results.store import configured_baseline, encode_run, load_run
 from kensa.runner.host_process import HostProcess
 from kensa.runner.jobs import Job, new_job
 from kensa.runner.link import Link, signals_to
@@ -45,6 +45,7 @@ class EvalCommand:
     resume: bool
     resume_run: str | None
     recorded: bool = True
+    post_mortem: bool = False
 
     def request(self, settings: Settings) -> Request:
         return Request(
@@ -54,7 +55,8 @@ class EvalCommand:
             case_ids=self.case_ids,
             pytest_args=self.pytest_args,
             shard=parse_shard(self.shard) if self.shard else None,
-            baseline=self.baseline,
+            baseline=self.baseline or (None if self.resume else configured_baseline(settings)),
+            post_mortem=self.post_mortem,
         )
 
 
@@ -138,8 +140,10 @@ def _new_job(command: EvalCommand) -> tuple[Job, ReportFiles]:
         named = with_flags(Settings(), {name: command.flags[name] for name in REPORT_OPTIONS})
         ReportFiles(named, baseline=command.baseline).remove_earlier_reports()
         raise
-    files = ReportFiles(settings, baseline=command.baseline)
+    files = ReportFiles(settings, baseline=settings.baseline)
     files.remove_earlier_reports()
+    if command.flags["max_cost_increase"] is not None and not settings.baseline:
+        raise UsageError("--max-cost-increase needs a baseline. Give --baseline too.")
     paths_given = command.flags["paths"] is not None
     job = new_job(
         command.request(settings),

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import itertools
+import os
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from kensa.cli.output import Flags, make_console, print_json
 from kensa.core.errors import UsageError
 from kensa.core.files import read_document
 from kensa.core.options import OPTIONS, REPORT_OPTIONS
-from kensa.core.settings import with_flags
+from kensa.core.settings import load_settings, with_flags
 from kensa.records.run import RUN_SCHEMA, Case, Notice, Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.reports import history
@@ -21,12 +22,20 @@ from kensa.reports.github import announce
 from kensa.reports.summary import print_notices, print_summary
 from kensa.reports.terminal import emit, emit_line
 from kensa.reports.wording import case_labels, line, listed
+from kensa.results.baseline_file import doubts_as_baseline, write_baseline
 from kensa.results.build import judge_again
-from kensa.results.journal import new_run_id
+from kensa.results.journal import journal_of, new_run_id
 from kensa.results.merge import merge_shards
 from kensa.results.notices import with_notice, without_hints
 from kensa.results.selection import select_cases
-from kensa.results.store import lasting_reference, load_baseline, load_run, save_run, stored_runs
+from kensa.results.store import (
+    configured_baseline,
+    lasting_reference,
+    load_baseline,
+    load_run,
+    save_run,
+    stored_runs,
+)
 from kensa.results.whole_trials import tool_definitions, whole_trial
 
 _RUNS_LISTED = 20
@@ -74,26 +83,39 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
     print_notices(console, chosen if index is None else replace(chosen, cases=[]))
 
 
-def report(reference: str | None, flags: Flags, as_json: bool) -> None:
+def report(reference: str | None, flags: Flags, baseline_file: str | None, as_json: bool) -> None:
     settings = with_flags(Settings(), flags)
     paths = [path for path, _ in asked_for(settings)]
-    if not paths and not as_json:
+    if baseline_file and os.path.realpath(baseline_file) in map(os.path.realpath, paths):
+        raise UsageError(f"--baseline-file and a report both name {baseline_file}. Name another.")
+    if not (paths or baseline_file or as_json):
         named = ", ".join(OPTIONS[name].flag for name in REPORT_OPTIONS)
         raise UsageError(
-            f"Name a report to write, with a file: {named}. `kensa show` prints a run."
+            f"Name a report to write, with a file: {named}, --baseline-file. "
+            "`kensa show` prints a run."
         )
     ReportFiles(replace(settings, json_report=None), reading=[reference])
     ReportFiles(settings)  # A result may be written again in its own place.
     run = load_run(reference)
+    if baseline_file:
+        write_baseline(run, Path(baseline_file))
+        paths.append(Path(baseline_file))
     write_reports(run, settings)
     for path in paths:
         print(line(f"Wrote {path} from run {run.run_id}."), file=sys.stderr)
+    cautions = list(doubts_as_baseline(run)) if baseline_file else []
+    if settings.bundle and not journal_of(run.run_id).is_file():
+        cautions.append("This run's recordings are not here, so its bundle cannot be replayed.")
+    for caution in cautions:
+        print(line(f"Warning: {caution}"), file=sys.stderr)
     if as_json:
         print_json(run)
 
 
-def compare(base: str, reference: str | None, as_json: bool) -> int:
+def compare(base: str, reference: str | None, flags: Flags, as_json: bool) -> int:
     baseline, run = load_baseline(base), load_run(reference)
+    if (most := with_flags(Settings(), flags).max_cost_increase) is not None:
+        run = replace(run, thresholds=replace(run.thresholds, max_cost_increase=most))
     if run.run_id == baseline.run_id:
         itself = "This run is compared with itself. Name an earlier one as BASE."
         run = with_notice(run, Notice(code="compared_with_itself", message=itself))
@@ -115,6 +137,8 @@ def merge(
     as_json: bool,
 ) -> int:
     settings = with_flags(Settings(), flags)
+    if baseline is None:
+        baseline = configured_baseline(load_settings())
     files = ReportFiles(settings, baseline=baseline, reading=references)
     # As after `--json-report shard-*.json`, where the flag takes the first of them.
     files.keep_off(map(str, filter(_is_shard, files.earlier_reports())), "the result of a shard")
@@ -122,6 +146,8 @@ def merge(
     gate = with_flags(Settings(), {"min_suite_pass_rate": min_suite_pass_rate})
     now = datetime.datetime.now(datetime.UTC)
     base = load_baseline(baseline) if baseline else None
+    if settings.max_cost_increase is not None and not base:
+        raise UsageError("--max-cost-increase needs a baseline. Give --baseline too.")
     run = merge_shards(
         [(reference, load_run(reference)) for reference in references],
         run_id=new_run_id(now),
@@ -129,6 +155,7 @@ def merge(
         baseline=base,
         baseline_reference=lasting_reference(baseline, base) if baseline and base else None,
         min_suite_pass_rate=gate.min_suite_pass_rate,
+        max_cost_increase=settings.max_cost_increase,
     )
     try:
         write_reports(run, settings)

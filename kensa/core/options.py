@@ -50,6 +50,14 @@ REPORT_FORMATS = (
         (".html", ".htm"),
         r"<!doctype html>.*<title>[^<]* · Kensa ".encode(),
     ),
+    ReportFormat(
+        "bundle",
+        (),
+        "Write one zip of the result and its recordings. It is a RUN for every command.",
+        "kensa.results.store:encode_bundle",
+        (".zip",),
+        rb"PK\x03\x04.{26}kensa-result\.json",
+    ),
 )
 REPORT_OPTIONS = tuple(each.option for each in REPORT_FORMATS)
 
@@ -100,6 +108,7 @@ _ROWS = (
         "S",
         field="judge_timeout_s",
     ),
+    Option("label", "text", "A name for this run, such as the change that it tries.", "TEXT"),
     Option("no_judge", "switch", "Let judge checks through."),
     Option("judge_result", "judge_result"),
     Option("judge_model", "text"),
@@ -109,6 +118,14 @@ _ROWS = (
     Option("min_pass_rate", "rate", "Let a flaky case through at this pass rate.", "R", "Gates"),
     Option(
         "min_suite_pass_rate", "rate", "Fail only if the mean pass rate is lower.", "R", "Gates"
+    ),
+    Option("baseline", "text", "Fail only on a regression from this run or file.", "RUN", "Gates"),
+    Option(
+        "max_cost_increase",
+        "fraction",
+        "Fail if a trial costs this fraction more than in the baseline.",
+        "R",
+        "Gates",
     ),
     Option(
         "no_confirm",

@@ -58,6 +58,9 @@ _KINDS = {
     "dollars": _Kind(
         Annotated[float, Meta(gt=0, le=sys.float_info.max)], "US dollars above 0, such as 2.50"
     ),
+    "fraction": _Kind(
+        Annotated[float, Meta(ge=0, le=10)], "a fraction up to 10, such as 0.2 for a rise of 20%"
+    ),
     "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
     "prices": _Kind(dict[str, Any], "a table of models"),
     "patterns": _PATTERNS,
@@ -145,6 +148,8 @@ def _from_pyproject(start: Path) -> dict[str, Any]:
         values[name] = _parse(name, value, f"{place} {key}")
     if "paths" in values:
         values["paths"] = [os.path.relpath(path.parent / each) for each in values["paths"]]
+    if values.get("baseline") and (file := path.parent / values["baseline"]).is_file():
+        values["baseline"] = os.path.relpath(file)
     return values
 
 

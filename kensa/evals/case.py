@@ -3,24 +3,36 @@
 import copy
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kensa.core.errors import UsageError
 from kensa.evals.messages import KensaMessage, checked_messages
 from kensa.wire.shapes import text_of
 
-__all__ = ["KensaCase", "KensaMessage", "fresh_copy", "kensa_case", "with_messages"]
+if TYPE_CHECKING:
+    from kensa.evals.declared import Adopted, Declared
+
+__all__ = [
+    "KensaCase",
+    "KensaMessage",
+    "adopt_row",
+    "declared_of",
+    "fresh_copy",
+    "kensa_case",
+    "with_messages",
+]
 
 _UNSET: Any = object()
 
 
 class KensaCase:
-    """Make one with `kensa_case` or `load_cases`."""
+    """Make one with `kensa_case`, `load_cases` or `load_evals`."""
 
-    __slots__ = ("_row",)
+    __slots__ = ("_declared", "_row")
 
-    def __init__(self, row: dict[str, Any]) -> None:
+    def __init__(self, row: dict[str, Any], declared: "Declared | None" = None) -> None:
         self._row = row
+        self._declared = declared
 
     @property
     def id(self) -> str:
@@ -59,8 +71,11 @@ class KensaCase:
         """Call `kensa_run(case)`, record its trace, and return what it returns.
 
         With an async harness this is awaitable in an async test, and runs to its end in a sync one.
+        If the case's row has a `user`, this is `converse` with that user.
         """
         __tracebackhide__ = True
+        if (adopted := adopt_row(self)) and (speaker := adopted.declared.user())[0]:
+            return self.converse(kensa_run, *speaker)
         return _run(kensa_run, self, written=self)
 
     def converse(
@@ -74,7 +89,9 @@ class KensaCase:
             __tracebackhide__ = True
             return _run(kensa_run, with_messages(self, messages), written=self)
 
-        return converse(_opening(self), run_agent, user, max_turns=max_turns)
+        adopted = adopt_row(self)
+        result = converse(_opening(self), run_agent, user, max_turns=max_turns)
+        return adopted.hear(result) if adopted else result
 
     def __repr__(self) -> str:
         return f"kensa_case(id={self.id!r})"
@@ -106,7 +123,21 @@ def fresh_copy(case: KensaCase) -> KensaCase:
 
     if trial := current_trial():
         trial.takes_case = True
-    return KensaCase({name: _copied(value) for name, value in case.row.items()})
+    return KensaCase({name: _copied(value) for name, value in case.row.items()}, case._declared)
+
+
+def declared_of(case: KensaCase) -> "Declared | None":
+    """Its row's checks, mocks and place, if it came from `load_evals`."""
+    return case._declared
+
+
+def adopt_row(case: KensaCase) -> "Adopted | None":
+    __tracebackhide__ = True
+    if case._declared is None:
+        return None
+    from kensa.evals.declared import adopt
+
+    return adopt(case._declared, case.input)
 
 
 def with_messages(case: KensaCase, messages: list[KensaMessage]) -> KensaCase:
@@ -120,7 +151,7 @@ def _run(harness: Callable[[KensaCase], Any], case: KensaCase, *, written: Kensa
     from kensa.trial.harness import run_harness
 
     said = case.last_user_text or case.input
-    return run_harness(harness, case, said=said, given=written.row.values())
+    return run_harness(harness, case, asked=case.input, said=said, given=written.row.values())
 
 
 def _opening(case: KensaCase) -> list[KensaMessage]:

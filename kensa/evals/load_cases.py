@@ -1,10 +1,13 @@
 """Turns the rows of a file into cases."""
 
+import contextlib
 import json
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from kensa.core.errors import UsageError
@@ -18,32 +21,36 @@ _loaded: set[Path] = set()
 def load_cases(
     path: str | os.PathLike[str], *, id: str = "id", input: str | None = None
 ) -> list[KensaCase]:
-    """Cases from a CSV, TSV, JSON, JSONL or YAML file.
+    """Cases from a CSV, TSV, JSON, JSONL, YAML, Excel or Parquet file.
 
     A relative path starts at the calling file's folder. `id` and `input` name the columns that
     hold them, if they are called something else.
     """
     __tracebackhide__ = True
-    caller = sys._getframe(1).f_globals.get("__file__")
-    file = (Path(caller).parent if caller else Path()).joinpath(path).resolve()
+    with loading(path, sys._getframe(1)) as file:
+        return _cases_in(file, id, input)
+
+
+@contextlib.contextmanager
+def loading(path: str | os.PathLike[str], caller: FrameType) -> Iterator[Path]:
+    __tracebackhide__ = True
+    source = caller.f_globals.get("__file__")
+    file = (Path(source).parent if source else Path()).joinpath(path).resolve()
     try:
-        cases = _cases_in(file, id, input)
+        yield file
     except UsageError as error:
         raise UsageError(str(error)) from None  # Kensa's own frames would bury the message.
     _loaded.add(file)
-    return cases
 
 
 def loaded_files() -> list[Path]:
-    """Every file that `load_cases` has read in this process."""
+    """Every file of cases that was read in this process."""
     return sorted(_loaded)
 
 
 def _cases_in(file: Path, id_column: str, input_column: str | None) -> list[KensaCase]:
     shown = os.path.relpath(file)
     rows = read_rows(file, ["tags", "messages", id_column, input_column or "input"])
-    if not rows:
-        raise UsageError(f"{shown} holds no cases. Add a row with an id and an input.")
     found = list(dict.fromkeys(name for row in rows for name in row.fields))
     others = [name for name in found if name not in {id_column, "tags"}]
     if input_column is None and len(others) == 1 and others != ["messages"]:
@@ -54,12 +61,20 @@ def _cases_in(file: Path, id_column: str, input_column: str | None) -> list[Kens
         ("id", [id_column]),
         ("input", [input_column] if input_column else ["input", "messages"]),
     ):
-        if not set(accepted) & set(found):
+        if rows and not set(accepted) & set(found):
             raise UsageError(
                 f"{shown}, line {rows[0].line}: no {accepted[0]!r} column, only "
                 f"{', '.join(map(repr, found[:20]))}. "
                 f'Add one, or say which to use: load_cases(..., {option}="column").'
             )
+    return cases_of(rows, shown, id_column, input_column)
+
+
+def cases_of(
+    rows: list[Row], shown: str, id_column: str, input_column: str | None
+) -> list[KensaCase]:
+    if not rows:
+        raise UsageError(f"{shown} holds no cases. Add a row with an id and an input.")
     cases, first_lines = [], dict[str, int]()
     for row in rows:
         try:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 import pytest
+from msgspec.structs import replace
 
 from kensa.core.errors import KensaError
 from kensa.core.text import clip
@@ -22,6 +23,7 @@ from kensa.host.supervised import SupervisedDriver
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.pytest_hooks import private
+from kensa.pytest_hooks.case_digests import case_digest
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import detail_of, placed
 from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
@@ -43,6 +45,7 @@ class HostDriver(SupervisedDriver):
         self._unfinished: dict[str, Trial] = dict(order.broken_files)
         self._files: set[Path] = set()
         self._answered = False
+        self._filtered = False
 
     def run_pytest(self) -> NoReturn:
         platform.adopt_orphans()
@@ -116,6 +119,9 @@ class HostDriver(SupervisedDriver):
             config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
             items[:] = filter(kept.get, items)
 
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._filtered |= bool(items)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         hazard = fork_hygiene.find_hazard(self._own_descriptors) if platform.CAN_FORK else None
@@ -137,6 +143,7 @@ class HostDriver(SupervisedDriver):
                 isolation="reuse" if self.settings.isolation == "reuse" else isolation,
                 shared_fixtures=_shared_fixtures(session),
                 warnings=warnings,
+                filtered=self._filtered,
             )
         )
         Host(self, session, self._random_state if forking else None).serve()
@@ -170,9 +177,12 @@ class HostDriver(SupervisedDriver):
 
     def _plan(self, session: pytest.Session) -> list[CollectedCase]:
         cases: dict[CaseKey, CollectedCase] = {}
-        for planned in map(planned_trial, session.items):
-            collected = CollectedCase(case=planned.case, indices=[])
-            cases.setdefault(planned.case.key, collected).indices.append(planned.index)
+        for item in session.items:
+            planned = planned_trial(item)
+            if (case := planned.case).key not in cases:
+                digested = replace(case, digest=case_digest(item)) if case.is_eval else case
+                cases[case.key] = CollectedCase(case=digested, indices=[])
+            cases[case.key].indices.append(planned.index)
         return [*(broken_file(*each) for each in self._unfinished.items()), *cases.values()]
 
     def _digests(self, config: pytest.Config) -> dict[str, str]:

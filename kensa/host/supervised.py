@@ -8,13 +8,14 @@ import pytest
 
 from kensa.capture.install import install
 from kensa.core.text import clip
+from kensa.host.breakpoints import refuse_breakpoints
 from kensa.process.channel import Channel
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.driver import Driver
 from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import Collect
 from kensa.records.plan import CaseKey, PlannedCase, PlannedTrial, case_key
-from kensa.records.trial import TrialId
+from kensa.records.trial import Fault, TrialId
 
 # These would reseed, rerun or fork trials, or take over the stack dump that explains a hang.
 _OVERRULED_PLUGINS = (
@@ -47,6 +48,7 @@ class SupervisedDriver(Driver):
         super().__init__(order.request.settings)
         self.channel = channel
         self.order = order
+        self._post_mortem = order.terminal is not None and order.request.post_mortem
         self.items: dict[TrialId, pytest.Item] = {}
         self._first_items: dict[CaseKey, pytest.Item] = {}
         self.warnings: dict[str, None] = {}
@@ -62,7 +64,7 @@ class SupervisedDriver(Driver):
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        debugging = self.order.terminal is not None
+        debugging = self._post_mortem
         # pytest parses source files to format a traceback, at five times the cost of a trial.
         tracebacks = "short" if debugging else "no"
         vars(config.option).update(_OVERRULED_OPTIONS, usepdb=debugging, tbstyle=tracebacks)
@@ -76,8 +78,14 @@ class SupervisedDriver(Driver):
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         install()
-        if self.order.terminal is None:
+        if not self._post_mortem:
             private.silence_terminal(session.config)
+        if self.order.terminal is None:
+            refuse_breakpoints(self._overrule)
+
+    def _overrule(self, fault: Fault) -> None:
+        if self.outcome:
+            self.outcome.overrule(fault)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
         text = f"{warning_message.category.__name__}: {warning_message.message}"

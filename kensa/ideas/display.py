@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from kensa.core.text import count
 from kensa.ideas.generating import Generated
+from kensa.ideas.incidents import Added
 from kensa.ideas.linting import Linted
 from kensa.ideas.mining import Mined
-from kensa.records.ideas import Idea
+from kensa.records.ideas import Checks, Idea
 
 
 def _idea_lines(ideas: Sequence[Idea]) -> Iterator[str]:
@@ -46,6 +47,18 @@ def mined_lines(mined: Mined) -> Iterator[str]:
         yield f"Review them in {mined.file}, then `kensa inspect approve ID` and `kensa generate`."
     elif not mined.already_known:
         yield "No trace shows a fault or a whole tool path. `kensa traces get ID` says why."
+
+
+def added_lines(added: Added) -> Iterator[str]:
+    idea = added.idea
+    said = count(len(idea.case.messages) or 1, "message")
+    tools = count(len(idea.case.mocks), "tool")
+    yield f"Added {idea.id} to {added.file}: {said}, and mocks of {tools}."
+    yield from added.notes
+    if idea.checks == Checks():
+        yield "Say under `checks:` what should have happened, such as `exclude: [issue_refund]`."
+    yield "A tool that this trace never called has no mock, and would really run."
+    yield f"Review it, then `kensa inspect approve {idea.id}` and `kensa generate`."
 
 
 def generated_lines(generated: Generated) -> Iterator[str]:

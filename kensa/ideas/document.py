@@ -34,6 +34,9 @@ _LISTS = {
     "trace_ids",
     "tags",
 }
+_OF_TOOLS = {("case", "mocks"), ("checks", "called")}
+_TOOL_DATA = {"arguments", "result", "returns", "when"}
+_MAY_BE_NULL = {"result", "returns"}
 _CURES = {
     "id": f"Use up to {MAX_ID_LENGTH} letters, digits, _ and -: it becomes a file's name.",
     "status": "Use pending, approved, rejected or generated.",
@@ -156,21 +159,25 @@ def _idea(node: Node) -> Idea:
 
 def _plain(node: Node, field: Field = ()) -> Any:
     """Every scalar as the text that was typed, so that 007 is not 7. The record has the types."""
+    is_tool_data = field[:2] in _OF_TOOLS and field[-1] in _TOOL_DATA and len(field) > 3
+    if (field == ("case", "input") and not isinstance(node, ScalarNode)) or is_tool_data:
+        try:
+            return YAML(typ="safe", pure=True).constructor.construct_document(node)
+        except ValueError as error:  # Such as the date 2024-02-30.
+            raise _Invalid(
+                node, f"cannot read the {field[-1]}: {error}. Put it in quotes."
+            ) from error
+        except (LookupError, AttributeError, TypeError) as error:  # Such as `!!bool maybe`.
+            raise _Invalid(node, "a value does not fit its `!!` tag. Remove the tag.") from error
     if isinstance(node, ScalarNode):
         if field == ("status",):
             return node.value.strip().lower()
         return [node.value] if len(field) == 2 and field[1] in _LISTS else node.value
-    if field == ("case", "input"):
-        try:
-            return YAML(typ="safe", pure=True).constructor.construct_document(node)
-        except ValueError as error:  # Such as the date 2024-02-30.
-            raise _Invalid(node, f"cannot read the input: {error}. Put it in quotes.") from error
-        except (LookupError, AttributeError, TypeError) as error:  # Such as `!!bool maybe`.
-            raise _Invalid(node, "a value does not fit its `!!` tag. Remove the tag.") from error
     if isinstance(node, SequenceNode):
         return [_plain(each, (*field, str(index))) for index, each in enumerate(node.value)]
     pairs = _fields(node).items()
-    return {name: _plain(each, (*field, name)) for name, each in pairs if each.tag != _NULL}
+    kept = ((name, each) for name, each in pairs if each.tag != _NULL or name in _MAY_BE_NULL)
+    return {name: _plain(each, (*field, name)) for name, each in kept}
 
 
 def _fields(mapping: Node) -> dict[str, Node]:

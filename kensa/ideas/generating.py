@@ -5,9 +5,11 @@ from pathlib import Path
 
 from kensa.core.files import write_file
 from kensa.ideas.document import Problem
+from kensa.ideas.incidents import INCIDENT
 from kensa.ideas.linting import unsound
 from kensa.ideas.source import is_unedited, source_of
 from kensa.ideas.store import function_name, load_entries, set_status
+from kensa.results.incidents import expect_failure
 from kensa.tables.reading import read_text
 
 _EVALS_DIR = Path("tests/evals")
@@ -36,6 +38,8 @@ def generate() -> Generated:
             problems.append(entry.problem(message, "id"))
         outcome.problems.extend(problems)
         if not problems:
+            if entry.idea.evidence.pattern == INCIDENT and not path.exists():
+                expect_failure(entry.idea.id)
             write_file(path, source_of(entry.idea).encode())
             outcome.written.append({"id": entry.idea.id, "file": str(path)})
             done.append(entry)

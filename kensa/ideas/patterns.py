@@ -60,7 +60,7 @@ def norms_of(traces: Iterable[ImportedTrace]) -> Norms:
     for trace in filter(_is_agent, traces):
         costs.append(trace.cost_usd)
         durations.append(trace.duration_ms)
-        tools.update(call.name for call in _real_calls(trace))
+        tools.update(call.name for call in real_calls(trace))
     return Norms(
         cost_usd=_usual(costs, floor=0.0),
         duration_ms=_usual(durations, floor=_MIN_SLOW_MS),
@@ -69,7 +69,7 @@ def norms_of(traces: Iterable[ImportedTrace]) -> Norms:
 
 
 def findings_in(trace: ImportedTrace, norms: Norms) -> list[Observation]:
-    calls = _real_calls(trace)
+    calls = real_calls(trace)
     # A tool's error often ends the trace too, and is then the one thing to test.
     errors = [*_tool_errors(calls)] or [*_agent_error(trace)]
     if not _is_agent(trace):
@@ -84,7 +84,7 @@ def _is_agent(trace: ImportedTrace) -> bool:
     return bool(trace.calls or trace.llm_turns or trace.models)
 
 
-def _real_calls(trace: ImportedTrace) -> list[ImportedCall]:
+def real_calls(trace: ImportedTrace) -> list[ImportedCall]:
     # Pydantic AI gets structured output by having the model ask for a tool that does not exist.
     return [
         call for call in trace.calls if not re.fullmatch(r"final_result(_[A-Z]\w*)?", call.name)
@@ -167,16 +167,17 @@ def _path(
         return
     path = [name for name, _ in itertools.groupby(call.name for call in calls)]
     if path:
-        title = f"The agent calls {', then '.join(path)}"
+        title = f"Seen, not judged: the agent calls {', then '.join(path)}"
         checks = Checks(include=path) if len(path) == 1 else Checks(order=path)
     else:
-        title = "The agent answers without a tool"
+        title = "Seen, not judged: the agent answers without a tool"
         checks = Checks(answers=True, exclude=norms.common_tools, max_llm_turns=trace.llm_turns)
     yield Observation(
         pattern=_pattern("path", path) if path else "no_tools",
         kind="path",
         title=clip(title, 200),
-        why="Real requests take this path. A new prompt or model could leave it unnoticed.",
+        why="This is only what was seen, which may be wrong: read the trace before you approve. "
+        "If it is right, a new prompt or model could leave this path unnoticed.",
         checks=checks,
     )
 

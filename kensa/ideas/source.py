@@ -4,17 +4,22 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from kensa.core.jsonable import jsonable
 from kensa.core.secrets import scrub_value
+from kensa.evals.checks import each_mock, questions_of, split_error
 from kensa.ideas.literals import INDENT, Code, bracketed, exploded
 from kensa.ideas.store import function_name
-from kensa.records.ideas import Checks, Idea
+from kensa.records.ideas import Checks, Idea, Mocks
 
 
 def source_of(idea: Idea) -> str:
     fixtures = ["case", "kensa_run"]
     if on_trace := list(_trace_assertions(idea.checks)):
         fixtures.append("kensa_trace")
+    if mocking := list(_mocking(idea.case.mocks)):
+        fixtures.append("kensa_tools")
     on_output = list(_output_assertions(idea.checks))
     lines = [
         "import pytest",
@@ -25,6 +30,7 @@ def source_of(idea: Idea) -> str:
         "",
         '@pytest.mark.parametrize("case", [CASE])',
         *bracketed(f"def {function_name(idea)}(", [("", Code(each)) for each in fixtures], "):", 0),
+        *mocking,
         f"{INDENT}{'output = ' if on_output else ''}case.run(kensa_run)",
         "",
         *on_trace,
@@ -52,19 +58,31 @@ def _case_arguments(idea: Idea) -> list[tuple[str, Any]]:
     return [(f"{name}=", value) for name, value in scrub_value(jsonable(fields)).items()]
 
 
+def _mocking(mocks: Mocks) -> Iterator[str]:
+    """An exception's name is the one text that becomes code: lint lets only built-in ones by."""
+    for tool, mock in each_mock(mocks):
+        given = scrub_value(jsonable(msgspec.to_builtins(mock)))
+        if mock.raises:
+            name, message = split_error(given["raises"])
+            yield from bracketed(f"error = {name}(", [("", message)] if message else [], ")", 1)
+            given["raises"] = Code("error")
+        arguments = [("", tool), *((f"{name}=", value) for name, value in given.items())]
+        yield from bracketed("kensa_tools.mock(", arguments, ")", 1)
+
+
 def _trace_assertions(checks: Checks) -> Iterator[str]:
-    for check in ("include", "order", "exclude"):
-        if names := getattr(checks, check):
-            yield from bracketed(f"assert kensa_trace.tools.{check}(", [("", names)], ")", 1)
-    for name in checks.no_errors:
-        arguments = [("", name), ("status=", "error")]
-        yield from bracketed("assert not kensa_trace.tools.called(", arguments, ")", 1)
-    for name, most in checks.max_calls.items():
-        yield from bracketed("calls = kensa_trace.tools.names.count(", [("", name)], ")", 1)
-        yield f"{INDENT}assert calls <= {most}"
-    for measure in ("llm_turns", "cost_usd", "duration_ms"):
-        if (ceiling := getattr(checks, f"max_{measure}")) is not None:
-            yield f"{INDENT}assert kensa_trace.{measure} <= {str(ceiling).removesuffix('.0')}"
+    for question in questions_of(checks):
+        subject = f"kensa_trace.{question.path}"
+        arguments = [("", value) for value in question.arguments]
+        arguments += [(f"{name}=", jsonable(value)) for name, value in question.keywords]
+        if question.at_most is None:
+            opening = f"assert {'not ' * question.is_negated}{subject}("
+            yield from bracketed(opening, arguments, ")", 1)
+            continue
+        if arguments:
+            yield from bracketed(f"calls = {subject}(", arguments, ")", 1)
+            subject = "calls"
+        yield f"{INDENT}assert {subject} <= {str(question.at_most).removesuffix('.0')}"
 
 
 def _output_assertions(checks: Checks) -> Iterator[str]:

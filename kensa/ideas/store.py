@@ -81,7 +81,9 @@ def decide(ids: Sequence[str], status: IdeaStatus, *, all_pending: bool) -> list
 def _as_yaml(idea: Idea) -> str:
     fields = msgspec.json.decode(encode(idea))
     fields["checks"] = {name: value for name, value in fields["checks"].items() if _is_set(value)}
-    del fields["case"]["messages"]
+    for name in ("messages", "mocks", *["input"] * bool(idea.case.messages)):
+        if not fields["case"][name]:
+            del fields["case"][name]
     yaml = YAML(typ="safe", pure=True)
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False

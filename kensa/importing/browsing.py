@@ -24,7 +24,8 @@ def matching(*, tool: str | None, errors: bool) -> Iterator[ImportedTrace]:
 def newest(traces: Iterator[ImportedTrace], limit: int | None) -> list[ImportedTrace]:
     """Without their calls and with only the start of their text, so that all of them fit."""
     previews = (
-        replace(trace, calls=[], output=None, input=_preview(trace.input)) for trace in traces
+        replace(trace, calls=[], messages=[], output=None, input=_preview(trace.input))
+        for trace in traces
     )
     if limit is None:
         return sorted(previews, key=_age, reverse=True)

@@ -68,7 +68,8 @@ def outcome_lines(outcome: ImportResult) -> Iterator[str]:
 
 def list_row(trace: ImportedTrace) -> dict[str, Any]:
     row = asdict(trace)
-    return {name: row[name] for name in row if name not in ("schema", "input", "output", "calls")}
+    left_out = ("schema", "input", "messages", "output", "calls")
+    return {name: row[name] for name in row if name not in left_out}
 
 
 def table_lines(traces: Sequence[ImportedTrace], width: int) -> Iterator[str]:
@@ -97,6 +98,8 @@ def trace_lines(trace: ImportedTrace) -> Iterator[str]:
         f"tokens {_number(trace.input_tokens)} in, {_number(trace.output_tokens)} out; "
         f"cost {dollars(trace.cost_usd)}"
     )
+    if earlier := [f"{each['role']}: {each['content']}" for each in trace.messages[:-1]]:
+        yield from _block("Earlier", "\n".join(earlier))
     yield from _block("Input", trace.input)
     for call in trace.calls:
         arguments = "" if call.arguments is None else _text(call.arguments)

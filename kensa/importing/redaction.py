@@ -33,6 +33,7 @@ class Redactor:
         """In the order of the conversation, so that the numbers count up as it is read."""
         return replace(
             trace,
+            messages=self.value(jsonable(trace.messages)),
             input=self.value(jsonable(trace.input)),
             calls=[
                 replace(
@@ -40,6 +41,7 @@ class Redactor:
                     name=self.text(call.name),
                     arguments=self.value(jsonable(call.arguments)),
                     result=self.value(jsonable(call.result)),
+                    error=self.value(call.error),
                 )
                 for call in trace.calls
             ],

@@ -10,22 +10,26 @@ from msgspec.structs import replace
 from kensa.core.errors import UsageError
 from kensa.core.files import RUNS_DIR, encode, read_lines
 from kensa.importing.items import Item, Progress, SkippedRecord
-from kensa.importing.summary import summarise
-from kensa.records.events import EVENTS_SCHEMA, SpanEnded, TrialEvent
+from kensa.importing.summary import said_by, summarise
+from kensa.records.events import EVENTS_SCHEMA, AgentAsked, SpanEnded, TrialEvent
 from kensa.records.imported import ImportedCall, ImportedTrace
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
+from kensa.results.bundle import RESULT, is_bundle
 from kensa.results.store import load_run
+from kensa.traces.dialects.messages import read_messages
+from kensa.traces.transcript import spoken
 
 
 def is_run(path: Path) -> bool:
-    """Whether it is a run's folder, or its result file, whose first field is its format."""
+    """Whether it is a run's folder, its bundle, or its result, which opens with its format."""
     if os.path.isdir(path):
         return path.resolve().parent == RUNS_DIR.resolve()
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        return b'"kensa.run/' in file.read(64)
+        opening = file.read(64)
+    return b'"kensa.run/' in opening or (is_bundle(path) and RESULT.encode() in opening)
 
 
 def read_run(reference: str | None, progress: Progress) -> Iterator[Item]:
@@ -80,7 +84,10 @@ def _from_result(run: Run, case: Case, trial: Trial) -> ImportedTrace:
 
 def _with_log(trace: ImportedTrace, log: Path) -> ImportedTrace:
     """A result's steps are cut to a bound, and the log is whole."""
-    events = read_lines(log, TrialEvent, EVENTS_SCHEMA)
+    events = list(read_lines(log, TrialEvent, EVENTS_SCHEMA))
+    if inputs := [each.input for each in events if isinstance(each, AgentAsked)]:
+        asked = said_by(inputs[0], "user") or trace.input
+        trace = replace(trace, input=asked, messages=spoken(read_messages(inputs[-1], "user")))
     spans = [each.span for each in events if isinstance(each, SpanEnded) and each.actor == "agent"]
     if not spans:
         return trace

@@ -15,6 +15,7 @@ from kensa.traces.dialects.tool_spans import INPUT_KEYS, OUTPUT_KEYS, is_python_
 from kensa.traces.dialects.values import first, parsed
 from kensa.traces.normalise import normalise
 from kensa.traces.pricing import Unpriced, cost_of
+from kensa.traces.transcript import transcript_of
 
 _NO_MODEL = "No model call was recorded. If the agent made one, trace it with kensa.instrument()."
 _DROPPED = "The tracing SDK dropped attributes. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
@@ -37,19 +38,25 @@ def summarise(
     saw_model = bool(calls.turns or calls.rejected)
     has_tokens = saw_model and len(usages) == len(calls.turns)
     has_tools = not tool_gaps and (saw_model or bool(calls.tools))
+    errors = {span.span_id: span.error for span in spans}
     ends = [span.end_ns for span in spans if span.end_ns is not None]
     return ImportedTrace(
         id=spans[0].trace_id,
         name=(heading and heading.name) or roots[0].name,
         started_at=_iso(spans[0].start_ns),
         duration_ms=max(0, max(ends) - spans[0].start_ns) / 1e6 if ends else None,
-        input=_said(_sole_argument(asked), "user") or calls.user_input,
-        output=_said(parsed(answered), "assistant") or calls.final_output,
+        input=said_by(_sole_argument(asked), "user") or calls.user_input,
+        messages=transcript_of(_sole_argument(asked), spans, calls),
+        output=said_by(parsed(answered), "assistant") or calls.final_output,
         error=_error(roots, calls),
         tools=[call.name for call in calls.tools] if has_tools else None,
         calls=[
             ImportedCall(
-                name=call.name, arguments=call.arguments, result=call.result, status=call.status
+                name=call.name,
+                arguments=call.arguments,
+                result=call.result,
+                status=call.status,
+                error=next(filter(None, map(errors.get, call.span_ids)), None),
             )
             for call in calls.tools
         ],
@@ -74,7 +81,7 @@ def _sole_argument(value: Any) -> Any:
     return value
 
 
-def _said(value: Any, role: str) -> Any:
+def said_by(value: Any, role: str) -> Any:
     """The last thing that `role` said, if the value is a conversation; else the value."""
     content = read_messages(value, role)
     return content.texts.get(role) if content.is_recorded else value

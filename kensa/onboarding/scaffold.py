@@ -17,6 +17,7 @@ import jinja2
 
 from kensa.core.files import KENSA_DIR, write_file
 from kensa.core.text import encodable
+from kensa.onboarding.installation import installed_from, requires_kensa
 from kensa.onboarding.project import CONFTEST, SETTINGS_FILE, SMOKE_EVAL, update_settings
 from kensa.onboarding.targets import Target
 from kensa.records.settings import Settings
@@ -55,13 +56,18 @@ def scaffold(target: Target | None, *, github_actions: bool) -> Scaffolded:
             skill = files("kensa.onboarding") / "skills" / name / "SKILL.md"
             path = folder / name / "SKILL.md"
             done[path] = _create(path, skill.read_text("utf-8"))
+    by_hand = to_fill_in = ""
     if github_actions:
         done[WORKFLOW] = _create(WORKFLOW, _workflow())
-    by_hand = ""
+        if 'KENSA_PACKAGE: ""' in read_text(WORKFLOW):
+            to_fill_in = (
+                f"Fill in KENSA_PACKAGE in {WORKFLOW}, with a place from which CI can install "
+                "Kensa:\na wheel's path or URL, or git+https://HOST/REPO@COMMIT.\n"
+            )
     if option := _option_for(target):
         path, action, by_hand = _configure(*option)
         done[path] = action
-    next_step = _caveat(target) + by_hand + _next_step(target)
+    next_step = _caveat(target) + by_hand + to_fill_in + _next_step(target)
     return Scaffolded({str(path): action for path, action in done.items()}, next_step)
 
 
@@ -175,13 +181,23 @@ def _ignore_traces() -> Action:
 
 
 def _workflow() -> str:
-    requirements = ""
-    if Path("requirements.txt").is_file():
-        requirements = "-r requirements.txt "
+    requirements = required = ""
+    if (listed := Path("requirements.txt")).is_file():
+        requirements, required = "-r requirements.txt ", listed.read_text("utf-8", "replace")
     elif (pyproject := Path("pyproject.toml")).is_file() and "[project]" in read_text(pyproject):
         requirements = ". "
+        with contextlib.suppress(tomllib.TOMLDecodeError, KeyError):
+            required = str(tomllib.loads(read_text(pyproject))["project"]["dependencies"])
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    return _render("workflow.yml", python=python, requirements=requirements)
+    package = installed_from()
+    return _render(
+        "workflow.yml",
+        python=python,
+        requirements=requirements,
+        is_required=requires_kensa(required),
+        package=package,
+        quoted_package=_quoted(package or ""),
+    )
 
 
 def _render(name: str, **values: object) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 import pytest
 
 from kensa.core import clock
+from kensa.evals.case import adopt_row
+from kensa.evals.declared import check_adopted
 from kensa.evals.judge import JudgeResult
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.outcome import TrialOutcome
@@ -61,11 +63,15 @@ class Driver:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
         if (outcome := self.outcome) is None:
             return (yield)
         try:
+            for case in outcome.cases:
+                adopt_row(case)
             with refusing_false_return(item):
                 yield
+            check_adopted(outcome.trial)
         except BaseException as error:
             outcome.end_test(error)
             raise

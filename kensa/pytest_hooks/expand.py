@@ -9,7 +9,7 @@ from kensa.core.errors import UsageError
 from kensa.core.secrets import scrub_name
 from kensa.core.settings import parse_marker
 from kensa.core.text import encodable, one_line
-from kensa.evals.case import KensaCase
+from kensa.evals.case import KensaCase, declared_of
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.plain import driver_of
 from kensa.pytest_hooks.private import Call
@@ -39,6 +39,7 @@ def expand_trials(metafunc: pytest.Metafunc) -> None:
     try:
         _refuse_repeated_ids(calls)
         for call in calls or [private.bare_call(metafunc)]:
+            call = call.marked(_row_marks(call))
             marks = [*_kensa_marks(call.marks), *shared_marks]
             case = _plan(base, call, _merge(marks), driver.settings, is_eval=is_eval)
             numbered = bool(marks) or case.configured_trials > 1
@@ -130,6 +131,21 @@ def _refuse_repeated_ids(calls: list[Call]) -> None:
 
 def _case_in(call: Call) -> KensaCase | None:
     return next((value for value in call.params.values() if isinstance(value, KensaCase)), None)
+
+
+def _row_marks(call: Call) -> list[pytest.Mark]:
+    """What a row of `load_evals` says about how to run its case."""
+    case = _case_in(call)
+    if case is None or (declared := declared_of(case)) is None:
+        return []
+    row, marks = declared.row, []
+    settings = {"trials": row.trials, "min_pass_rate": row.min_pass_rate}
+    if given := {name: value for name, value in settings.items() if value is not None}:
+        marks.append(pytest.mark.kensa(**given).mark)
+    for mark, reason in ((pytest.mark.skip, row.skip), (pytest.mark.xfail, row.xfail)):
+        if reason:
+            marks.append(mark(reason=f"See {declared.place}." if reason is True else reason).mark)
+    return marks
 
 
 def _kensa_marks(marks: Iterable[pytest.Mark]) -> list[pytest.Mark]:

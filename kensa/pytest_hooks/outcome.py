@@ -8,13 +8,16 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from kensa.core import clock
 from kensa.core.errors import KensaError, UsageError
 from kensa.core.text import clip
 from kensa.evals.case import KensaCase, fresh_copy
+from kensa.evals.checks import CheckFailed
 from kensa.process.output import is_plumbing
 from kensa.pytest_hooks import private
+from kensa.pytest_hooks.properties import properties_of
 from kensa.records.plan import PlannedTrial
 from kensa.records.settings import Settings
 from kensa.records.span import Exchange
@@ -58,6 +61,7 @@ class TrialOutcome:
         self.shared_setup_s = 0.0
         self.fault: Fault | None = None
         """What makes the test's body an error, whether or not it raised."""
+        self.cases: list[KensaCase] = []
         self._phases: list[_Phase] = []
         self._log = ""
         self._started = clock.monotonic()
@@ -70,7 +74,12 @@ class TrialOutcome:
         for name, value in params.items():
             if isinstance(value, KensaCase):
                 params[name] = fresh_copy(value)
+                self.cases.append(params[name])
                 self.trial.takes_case = True
+
+    def overrule(self, fault: Fault) -> None:
+        """Make the trial this error, whatever it goes on to do."""
+        self._phases.append(_Phase("error", fault.message, fault))
 
     def end_test(self, error: BaseException | None) -> None:
         fault = self.trial.end_test(error)
@@ -121,10 +130,14 @@ class TrialOutcome:
             message=message and clip(message, MAX_MESSAGE_CHARS),
             detail=detail_of(error) if error else None,
             line=line_in(self.item.path, error) if error else None,
+            properties=properties_of(self.item),
             output=clip(self._log, _MAX_LOG_CHARS) or None,
             wall_ms=round((clock.monotonic() - self._started) * 1000, 1),
             shared_setup_ms=round(self.shared_setup_s * 1000, 1),
         )
+        if isinstance(error, CheckFailed):
+            check = trial.failed_check or error.check
+            trial = replace(trial, file=error.file, line=error.line, failed_check=check)
         return trial, outcome.fault
 
 

@@ -20,6 +20,7 @@ from kensa.records.settings import Settings
 from kensa.records.trial import Fault, Trial
 from kensa.results.build import build_run
 from kensa.results.notices import with_notices
+from kensa.results.selection import idle_smoke_cases
 from kensa.results.state import thresholds_of
 
 
@@ -60,6 +61,16 @@ class InProcessDriver(Driver):
         self._failed_reports = 0
         self._other_tests_passed = False
         self.run: Run | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        cases = {item: planned.case for item in items if (planned := private.carried_by(item))}
+        if idle := idle_smoke_cases(list(cases.values()), config.args):
+            left_out = {item for item, case in cases.items() if case.key in idle}
+            config.hook.pytest_deselected(items=list(left_out))
+            items[:] = [item for item in items if item not in left_out]
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_runtest_protocol")
     def pytest_watch_trial(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -35,6 +35,9 @@ class Call:
     def marks(self) -> list[pytest.Mark]:
         return list(self.spec.marks)
 
+    def marked(self, marks: list[pytest.Mark]) -> "Call":
+        return Call(dataclasses.replace(self.spec, marks=[*marks, *self.spec.marks]))
+
     def carrying(self, trial: object, ids: list[str]) -> "Call":
         spec = dataclasses.replace(
             self.spec,

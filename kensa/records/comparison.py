@@ -4,7 +4,8 @@ from typing import Literal
 
 from kensa.records.base import Record
 
-Change = Literal["regressed", "improved", "lower", "higher", "new", "gone", "unmeasured"]
+Change = Literal["regressed", "improved", "lower", "higher", "new", "gone", "unmeasured", "edited"]
+CostGate = Literal["within", "noise", "exceeded", "unknown"]
 Suspicion = Literal["confirmed", "cleared", "unsettled"]
 
 
@@ -28,6 +29,22 @@ class CaseChange(Record, frozen=True, kw_only=True):
     suspect: Suspicion | None = None
     """Set if it passed every trial of the baseline, and at most a quarter of this run's."""
     confirming: Tally | None = None
+    edited: bool = False
+    """Its fields or its test's body changed. Its `change` is then `edited`, unless it regressed."""
+
+
+class Difference(Record, frozen=True, kw_only=True):
+    """In what the two runs ran."""
+
+    what: str
+    """`label`, `commit`, `branch`, `models`, `judge`, `system prompt` or `tool`."""
+    name: str | None = None
+    before: str | None = None
+    after: str | None = None
+    cases: int = 0
+    """In how many of them the system prompt changed."""
+    diff: list[str] = []
+    """Of the first of those, if both runs hold its text."""
 
 
 class Shift(Record, frozen=True, kw_only=True):
@@ -54,4 +71,13 @@ class Comparison(Record, frozen=True, kw_only=True):
     trial_duration_ms: Shift | None = None
     """The median over cases of the median duration of a trial."""
     changes: list[CaseChange] = []
-    """Cases whose pass rate stayed the same are left out."""
+    """Cases whose pass rate stayed the same are left out, unless they were edited."""
+    left_out: int = 0
+    """How many of the baseline's cases this run was not asked for."""
+    differences: list[Difference] = []
+    cost_gate: CostGate | None = None
+    """Of --max-cost-increase. `noise` is a rise beyond it that may be chance."""
+
+    @property
+    def fails_on_cost(self) -> bool:
+        return self.cost_gate in ("exceeded", "unknown")

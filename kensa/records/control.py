@@ -64,6 +64,8 @@ class Collected(Tagged, frozen=True, kw_only=True):
     isolation: Literal["fork", "spawn", "reuse"] | None = None
     shared_fixtures: list[str] = []
     warnings: list[Notice] = []
+    filtered: bool = False
+    """True if -k, or an option of pytest's, left a test out."""
 
 
 class Refused(Tagged, frozen=True, kw_only=True):

@@ -3,6 +3,8 @@
 Each `tag` is stored, and so stays as it is whatever its class comes to be called.
 """
 
+from typing import Any
+
 from kensa.records.base import Record, Tagged
 from kensa.records.plan import CaseKey, PlannedCase, Shard
 from kensa.records.run import RunHeader, Stop
@@ -26,6 +28,10 @@ class Request(Record, frozen=True, kw_only=True):
     baseline: str | None = None
     key_variables: list[str] = []
     """The names of the model API keys that were set, since the judge chooses by them."""
+    skips_smoke: bool = False
+    """Leave out the smoke cases of `kensa init`, if there are other evals."""
+    post_mortem: bool = True
+    """Open the debugger where a trial fails, if trials have the terminal."""
 
 
 class RunStarted(Tagged, tag="RunStarted", frozen=True, kw_only=True):
@@ -97,6 +103,12 @@ class SpanEnded(Tagged, tag="SpanEnded", frozen=True, kw_only=True):
     span: Span
 
 
+class AgentAsked(Tagged, tag="AgentAsked", frozen=True, kw_only=True):
+    """The whole input of a call of the harness, of which a result keeps only part."""
+
+    input: Any
+
+
 class ExchangeEnded(Tagged, tag="ExchangeEnded", frozen=True, kw_only=True):
     exchange: Exchange
 
@@ -113,5 +125,5 @@ RunEvent = (
     | TrialMoved
     | WidthChanged
 )
-TrialEvent = TrialStarted | SpanEnded | ExchangeEnded | TrialFinished
+TrialEvent = TrialStarted | AgentAsked | SpanEnded | ExchangeEnded | TrialFinished
 StoredEvent = RunEvent | TrialEvent

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta
 
 from kensa.records.base import Record
 
@@ -28,10 +28,33 @@ class IdeaEvidence(Record, frozen=True, kw_only=True):
     """What was mined. It is not proposed again, even if the idea's id is changed."""
 
 
+class MockSpec(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The arguments of `kensa_tools.mock`."""
+
+    when: dict[str, Any] | None = None
+    times: Annotated[int, Meta(ge=1)] | None = None
+    returns: Any = UNSET
+    raises: Text | None = None
+    """Such as `TimeoutError`, `ValueError: a message` or `shop.errors.NotFound`."""
+
+
+Mocks = dict[str, MockSpec | list[MockSpec]]
+
+
+class Called(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The arguments of `kensa_trace.tools.called`."""
+
+    name: Text
+    arguments: Any = UNSET
+    result: Any = UNSET
+    status: Literal["ok", "error", "requested"] | None = None
+
+
 class IdeaCase(Record, frozen=True, kw_only=True):
     input: Any = None
     messages: list[dict[str, Any]] = []
     tags: list[str] = []
+    mocks: Mocks = {}
 
 
 class Checks(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,6 +65,7 @@ class Checks(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
     include: list[Text] = []
     exclude: list[Text] = []
     order: list[Text] = []
+    called: list[Called] = []
     no_errors: list[Text] = []
     """No call of these tools ends in an error."""
     max_calls: dict[str, Count] = {}

@@ -13,6 +13,7 @@ class ImportedCall(Record, frozen=True, kw_only=True):
     result: Any = None
     status: Literal["ok", "error", "requested"] = "ok"
     """`requested` if a model asked for it and it was never seen to run."""
+    error: str | None = None
 
 
 class ImportedTrace(Record, frozen=True, kw_only=True):
@@ -29,6 +30,8 @@ class ImportedTrace(Record, frozen=True, kw_only=True):
     duration_ms: float | None = None
     input: Any = None
     """What the user asked: text, or the root span's own JSON input."""
+    messages: list[dict[str, Any]] = []
+    """What user and agent said, up to the user's last message."""
     output: Any = None
     error: str | None = None
     tools: list[str] | None = None

@@ -37,6 +37,8 @@ class PlannedCase(Record, frozen=True, kw_only=True):
     is_eval: bool = True
     configured_trials: int
     marker: Marker = Marker()
+    digest: str | None = None
+    """Of its fields and its test's body."""
 
     @property
     def key(self) -> CaseKey:

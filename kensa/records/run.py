@@ -5,6 +5,7 @@ from typing import Literal
 from kensa.records.base import Record
 from kensa.records.comparison import Comparison
 from kensa.records.plan import PlannedCase, Shard
+from kensa.records.provenance import Provenance, Scope
 from kensa.records.trial import Trial
 
 RUN_SCHEMA = "kensa.run/1"
@@ -40,6 +41,7 @@ class Thresholds(Record, frozen=True, kw_only=True):
     min_suite_pass_rate: float | None = None
     max_cost_usd: float | None = None
     strict: bool = False
+    max_cost_increase: float | None = None
 
 
 class Case(PlannedCase, frozen=True, kw_only=True):
@@ -117,6 +119,8 @@ class RunHeader(Record, frozen=True, kw_only=True):
     """How many evals the whole suite has, so equal in each of its shards."""
     baseline_reference: str | None = None
     """How to name the baseline in a command."""
+    provenance: Provenance = Provenance()
+    scope: Scope = Scope()
 
 
 class Run(RunHeader, frozen=True, kw_only=True):

@@ -36,6 +36,8 @@ class Settings(Record, frozen=True, kw_only=True):
     strict: bool = False
     min_pass_rate: float | None = None
     min_suite_pass_rate: float | None = None
+    baseline: str | None = None
+    max_cost_increase: float | None = None
     no_confirm: bool = False
     max_cost_usd: float | None = None
     retries: int = 2
@@ -48,6 +50,8 @@ class Settings(Record, frozen=True, kw_only=True):
     json_report: str | None = None
     markdown_report: str | None = None
     html_report: str | None = None
+    bundle: str | None = None
+    label: str | None = None
     prices: dict[str, Price] = {}
     redact: list[str] = []
     """The user's own patterns, removed from imported traces."""

@@ -125,6 +125,10 @@ class Evidence(Record, frozen=True, kw_only=True):
     duration_ms: float | None = None
     steps: list[Step] = []
     omitted_steps: int = 0
+    prompt_digests: list[str] = []
+    """Of each system prompt that the agent sent."""
+    tool_digests: dict[str, str] = {}
+    """Of each tool's definition, by its name."""
     judgements: list[Judgement] = []
     warnings: list[str] = []
     warning_codes: list[str] = []
@@ -143,7 +147,11 @@ class Trial(Evidence, frozen=True, kw_only=True):
     detail: str | None = None
     """The traceback, or the stack of a trial that hung or crashed."""
     line: int | None = None
-    """The line of the test's file at which it failed."""
+    """The line at which it failed: of `file` if that is set, else of the test's file."""
+    file: str | None = None
+    """The case file, if one of its row's checks failed."""
+    properties: dict[str, Any] = {}
+    """From pytest's `record_property`."""
     output: str | None = None
     """The head and tail of what the trial printed."""
     wall_ms: float = 0.0

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from kensa.core.text import count, dollars
 from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.run import Run
+from kensa.reports.provenance import what_differs
 from kensa.reports.wording import case_labels, duration, line, percent
 
 _ORDER: tuple[Change, ...] = (
     "regressed",
     "improved",
+    "edited",
     "new",
     "gone",
     "unmeasured",
@@ -36,6 +38,8 @@ def conclusion(comparison: Comparison) -> str:
         found.append("the suite regressed")
     if cases := sum(each.change == "regressed" for each in comparison.changes):
         found.append(f"{count(cases, 'case')} regressed")
+    if comparison.cost_gate == "exceeded":
+        found.append("the cost of a trial rose")
     if found:
         return f"{against}: {', and '.join(found)}."
     if comparison.unsettled:
@@ -52,12 +56,17 @@ def conclusion(comparison: Comparison) -> str:
 def change_figures(comparison: Comparison) -> list[tuple[str, str]]:
     counts = Counter(each.change for each in comparison.changes)
     kinds = [f"{counts[change]:,} {change}" for change in _ORDER if counts[change]]
+    kinds += [f"{comparison.left_out:,} not selected"] if comparison.left_out else []
     rows = [("Cases", ", ".join([f"{comparison.shared_cases:,} in both runs", *kinds]))]
+    if differs := what_differs(comparison):
+        rows.append(("Differs", differs))
     if rate := comparison.pass_rate:
         text = f"{percent(rate.before)} → {percent(rate.after)}"
         if comparison.suite_p_value is not None and rate.after < rate.before:
             noise = "" if comparison.suite_regressed else "within noise, "
             text += f" ({noise}{_p(comparison.suite_p_value)})"
+        elif rate.after >= rate.before and any(each.edited for each in comparison.changes):
+            text += " (without the edited cases)"
         rows.append(("Pass rate", text))
     if (cost := comparison.trial_cost_usd) and (cost.before or cost.after):
         rows.append(("Cost per trial", _shift(cost, dollars)))
@@ -92,13 +101,13 @@ def _rank(change: CaseChange) -> float:
 
 def _remark(change: CaseChange) -> str:
     if change.p_value is None:
-        return ""
-    found = []
+        return "its fields or its test changed" if change.edited else ""
+    found = ["edited"] if change.edited and change.change != "edited" else []
     if further := change.confirming:
         found.append(f"{_tally(further)} confirming trials passed")
     if change.suspect == "unsettled":
         found.append("unsettled")
-    elif change.change in ("lower", "higher"):
+    elif change.change in ("lower", "higher", "edited"):
         found.append("cleared" if change.suspect else "within noise")
     if change.change in ("regressed", "improved"):
         is_tested = change.p_value <= 0.025

@@ -9,6 +9,7 @@ from kensa.core.text import count
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
+from kensa.reports.trials import properties_text
 from kensa.reports.wording import block, line, listed, outcome, shorten
 from kensa.results.causes import CauseGroup
 
@@ -44,8 +45,12 @@ class Failure:
         return self.trial.line or self.case.line
 
     @property
+    def file(self) -> str:
+        return self.trial.file or self.case.file
+
+    @property
     def location(self) -> str:
-        return line(f"{self.case.file}:{self.line_number}" if self.line_number else self.case.file)
+        return line(f"{self.file}:{self.line_number}" if self.line_number else self.file)
 
     def message(self, most: int = MESSAGE_LINES) -> list[str]:
         lines = _lines(self.trial.message or "No message was recorded.")
@@ -54,9 +59,11 @@ class Failure:
         return [*lines[: most - 1], f"… {len(lines) - most + 1:,} more lines"]
 
     def evidence(self, most: int = MESSAGE_LINES) -> list[tuple[str, list[str]]]:
-        """For an error, its stack and the end of what it printed, each under a title."""
+        """Its properties; for an error, also its stack and the end of what it printed."""
+        attached = _lines(properties_text(self.trial))
+        properties = [("Properties", attached[: max(1, most // 2)])] if attached else []
         if self.trial.status != "error":
-            return []
+            return properties
         detail, output = _lines(self.trial.detail or ""), _lines(self.trial.output or "")
         title = detail.pop(0).rstrip(":") if detail[1:] and detail[0].endswith("):") else "Stack"
         half = most // 2
@@ -64,7 +71,7 @@ class Failure:
             # The user's own frames are at the top, and the place of the error at the bottom.
             detail = [*detail[:half], f"… {len(detail) - 2 * half:,} more lines", *detail[-half:]]
         parts = [(title, detail), ("Last output", output[-half:])]
-        return [(title, lines) for title, lines in parts if lines]
+        return [(title, lines) for title, lines in parts if lines] + properties
 
     def body(self, most: int = MESSAGE_LINES) -> list[str]:
         lines = self.message(most)

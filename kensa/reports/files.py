@@ -19,6 +19,7 @@ from kensa.core.files import (
 from kensa.core.options import OPTIONS, REPORT_FORMATS, ReportFormat
 from kensa.records.run import Run
 from kensa.records.settings import Settings
+from kensa.results.baseline_file import is_baseline_file
 
 _OPENING_BYTES = 2048
 # A list of objects, or a field of a case. Nothing is parsed: a file with a slip in it counts too.
@@ -106,8 +107,10 @@ def _precious(path: Path, form: ReportFormat) -> str | None:
     is_result = target.parent == RESULTS_DIR.resolve() and target.match("[0-9]*.json")
     if is_result or target.parent.parent == RUNS_DIR.resolve():
         return "part of a stored run"
+    if is_baseline_file(path):
+        return "a baseline file"
     found = _format_of(path)
-    if found and found is not form and found.option == "json_report":
+    if found and found is not form and found.option in ("json_report", "bundle"):
         return "the result of a run"
     if found:
         return None

@@ -61,7 +61,7 @@ def _failures(run: Run, level: str) -> Iterator[str]:
             level,
             "\n".join([*lines, failure.command(run)]),
             title=wording.shorten(cause_line(cause), 200),
-            file=wording.line(_from_workspace(failure.case.file)),
+            file=wording.line(_from_workspace(failure.file)),
             line=str(failure.line_number or ""),
         )
 

@@ -15,8 +15,9 @@ from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
 from kensa.reports.failures import MESSAGE_LINES, failures_in
+from kensa.reports.provenance import code_of
 from kensa.reports.terminal import STYLES, emit, indented, named_rows
-from kensa.reports.trials import StepLine, entries, shown, trial_facts, trial_notes
+from kensa.reports.trials import StepLine, entries, properties_text, shown, trial_facts, trial_notes
 from kensa.results.store import Overview
 
 _KIND_STYLES = {"input": "blue", "output": "blue", "model": "cyan", "tool": "yellow"}
@@ -33,6 +34,8 @@ def print_runs(console: Console, runs: Sequence[Overview]) -> None:
             verdicts.append(f" (replay of {wording.line(run.replay_of)})", "dim")
         if run.shard:
             verdicts.append(f" (shard {run.shard.index}/{run.shard.count})", "dim")
+        if ran := _ran(run):
+            verdicts.append(f"\n{ran}", "dim")
         totals = run.summary
         word, tone = overview.headline(run)
         costs = (totals.cost_usd, totals.judge_cost_usd, totals.user_cost_usd)
@@ -46,6 +49,12 @@ def print_runs(console: Console, runs: Sequence[Overview]) -> None:
             Text(wording.duration(run.duration_s * 1000)),
         )
     emit(console, table)
+
+
+def _ran(run: Overview) -> str:
+    ran = run.provenance
+    parts = [wording.line(ran.label or ""), code_of(ran), wording.line(", ".join(ran.models[:2]))]
+    return ", ".join(wording.shorten(part, 60) for part in parts if part)
 
 
 def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, str]) -> None:
@@ -95,6 +104,7 @@ def print_trial(
         ("Message", trial.message),
         ("Stack", trial.detail),
         ("Output", trial.output),
+        ("Properties", properties_text(trial)),
     )
     for name, text in texts:
         if text and text.strip():

@@ -7,9 +7,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from kensa.core.errors import ExitCode
 from kensa.records.run import Case, Run
 from kensa.reports import overview, wording
-from kensa.reports.changes import conclusion
+from kensa.reports.changes import change_figures, conclusion
 from kensa.reports.failures import cause_line, example_of, failures_in, gist, in_short
 from kensa.reports.suspects import unsettled_lines
+from kensa.reports.trials import shown
 from kensa.results.causes import causes_of
 
 # GitLab refuses a file over 30 MB, and escaping can make text five times as long.
@@ -32,6 +33,7 @@ def render_junit(run: Run) -> bytes:
         name = names[1] if uses[names] == 1 else f"{names[1]} ({uses[names]})"
         time = f"{sum(trial.wall_ms for trial in case.trials) / 1000:.3f}"
         element = SubElement(suite, "testcase", classname=names[0], name=name, time=time)
+        _attach(element, case, _TEXT_BUDGET // len(run.cases))
         _describe(element, case, run, room)
     if _would_look_green(run):
         _add_run_itself(suite, run)
@@ -47,6 +49,16 @@ def render_junit(run: Run) -> bytes:
     indent(root)
     document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return document + b"\n"
+
+
+def _attach(element: Element, case: Case, room: int) -> None:
+    """Each different value that its trials recorded under a name."""
+    pairs = (pair for trial in case.trials for pair in trial.properties.items())
+    if found := dict.fromkeys((wording.line(name), shown(value)) for name, value in pairs):
+        properties = SubElement(element, "properties")
+        for name, text in found:
+            value = wording.shorten(text, max(100, room // len(found)))
+            SubElement(properties, "property", name=name, value=value)
 
 
 def _describe(element: Element, case: Case, run: Run, room: int) -> None:
@@ -78,7 +90,7 @@ def _would_look_green(run: Run) -> bool:
 
 def _add_run_itself(suite: Element, run: Run) -> None:
     element = SubElement(suite, "testcase", classname="kensa", name="run", time="0.000")
-    regressed = run.comparison and run.comparison.regressed
+    regressed = run.comparison and (run.comparison.regressed or run.comparison.fails_on_cost)
     tag, kind = ("failure", "regression") if regressed else ("error", "incomplete")
     problem = SubElement(element, tag, type=kind, message=" ".join(overview.reasons(run)))
     problem.text = "\n".join(_overview(run))
@@ -91,6 +103,10 @@ def _properties(run: Run) -> list[tuple[str, str]]:
         ("complete", str(run.complete).lower()),
     ]
     found += [("unsettled", text) for text in unsettled_lines(run)]
+    ran = run.provenance
+    facts = {"label": ran.label, "commit": ran.commit, "branch": ran.branch}
+    facts |= {"dirty": ran.commit and str(ran.dirty).lower(), "models": ", ".join(ran.models)}
+    found += [(name, wording.line(value)) for name, value in facts.items() if value]
     if run.replay_of:
         found.append(("replay_of", wording.line(run.replay_of)))
     return found + [("warning", notice) for notice in overview.notices(run)]
@@ -102,6 +118,7 @@ def _overview(run: Run) -> list[str]:
         overview.extent(run),
         *overview.reasons(run),
         *([conclusion(run.comparison)] if run.comparison else []),
+        *(map(": ".join, change_figures(run.comparison)) if run.comparison else []),
         *_causes(run),
         *(f"{name}: {value}" for name, value in overview.figures(run)),
     ]

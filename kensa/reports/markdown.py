@@ -7,6 +7,7 @@ from kensa.core.text import count, dollars
 from kensa.records.run import Case, Run
 from kensa.reports import failures, overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
+from kensa.reports.provenance import prompt_diff
 from kensa.results.causes import CauseGroup, causes_of
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -51,6 +52,9 @@ def _comparison(run: Run, most: int) -> Iterator[str]:
         yield _figures(change_figures(run.comparison))
         rows = [(row.change, _label(row.label), row.passes, row.remark) for row in change_rows(run)]
         yield from _table(("Change", "Case", "Passed", ""), rows, most)
+        if diff := "\n".join(prompt_diff(run.comparison)[:most]):
+            fence = _backticks(diff, 3)
+            yield from _folded("The system prompt's change", [f"{fence}diff\n{diff}\n{fence}"])
 
 
 def _cases(run: Run, most: int) -> Iterator[str]:

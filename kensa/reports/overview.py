@@ -7,6 +7,7 @@ from kensa.core.errors import ExitCode
 from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Run, Summary, Verdict
+from kensa.reports.provenance import what_ran
 from kensa.reports.suspects import unsettled_lines
 from kensa.reports.wording import (
     VERDICT_ORDER,
@@ -50,6 +51,8 @@ def outcome(run: Run) -> Outcome:
         found.append(f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run")
     if comparison and comparison.unsettled:
         found.append(count(comparison.unsettled, "suspected regression"))
+    if comparison and comparison.fails_on_cost:
+        found.append("the cost rose" if comparison.cost_gate == "exceeded" else "a cost is unknown")
     if run.exit_code == ExitCode.PASSED and (still := _still_failing(run.summary)):
         found.append(f"{count(still, 'case')} still {'fails' if still == 1 else 'fail'}")
     if comparison and not comparison.shared_cases:
@@ -119,11 +122,26 @@ def reasons(run: Run) -> list[str]:
             )
     if run.comparison and run.comparison.regressed:
         found.append(f"This is a regression from {line(run.comparison.baseline)}.")
+    found += _cost_gate(run)
     if any(each.code == "low_coverage" for each in run.notices):
         found.append("Coverage is below --cov-fail-under.")
     if run.exit_code == ExitCode.NOTHING_RAN:
         found.append("Every trial was skipped." if run.cases and run.complete else "No eval ran.")
     return found
+
+
+def _cost_gate(run: Run) -> list[str]:
+    if not run.comparison or run.comparison.cost_gate in (None, "within"):
+        return []
+    flag = f"--max-cost-increase {run.thresholds.max_cost_increase:g}"
+    if run.comparison.cost_gate == "unknown" or not (cost := run.comparison.trial_cost_usd):
+        return [
+            f"{flag} cannot be judged: a cost is unknown in this run or its baseline. "
+            "Price the model in [tool.kensa.prices]; `kensa show -k CASE --trial 1` says why."
+        ]
+    rise = f"A trial's cost rose from {dollars(cost.before)} to {dollars(cost.after)}"
+    doubt = ", but within noise. More trials would tell" * (run.comparison.cost_gate == "noise")
+    return [f"{rise}, more than {flag} allows{doubt}."]
 
 
 def notices(run: Run) -> list[str]:
@@ -184,6 +202,8 @@ def figures(run: Run) -> list[tuple[str, str]]:
     if summary.retries:
         spent = f"whose lost attempts cost {dollars(summary.retry_cost_usd)}"
         rows.append(("Retries", f"{summary.retries:,} after provider errors, {spent}"))
+    if ran := what_ran(run.provenance):
+        rows.append(("Ran", ran))
     return rows
 
 

@@ -14,10 +14,12 @@ from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.reports import failures, overview, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
+from kensa.reports.provenance import prompt_diff
 from kensa.reports.terminal import (
     STYLES,
     Part,
     Unwrapped,
+    coloured_diff,
     coloured_marks,
     emit,
     fitting,
@@ -135,6 +137,11 @@ class Summary:
         yield from ("", title)
         if room.has_figures:
             yield indented(named_rows(change_figures(comparison)))
+            if room.lines >= _FULL_EXAMPLE_LINES and (diff := prompt_diff(comparison)):
+                yield from (
+                    "",
+                    indented(coloured_diff(diff, _ALL if room is WHOLE else room.lines)),
+                )
         rows = change_rows(self._run)
         table = Table.grid(padding=(0, 2))
         for row in rows[: room.changes]:

@@ -43,6 +43,12 @@ def coloured_marks(marks: str) -> Text:
     return Text.assemble(*((mark, MARK_STYLES.get(mark, "")) for mark in marks))
 
 
+def coloured_diff(lines: list[str], most: int) -> Text:
+    shown = lines if len(lines) <= most else [*lines[: most - 1], "… `kensa show` has the rest."]
+    styles = {"+": "green", "-": "red"}
+    return Text("\n").join(Text(each, styles.get(each[:1], "dim")) for each in shown)
+
+
 def indented(content: RenderableType, spaces: int = 2) -> Padding:
     return Padding(content, (0, 0, 0, spaces), expand=False)
 

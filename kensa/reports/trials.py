@@ -47,6 +47,10 @@ def trial_facts(trial: Trial) -> str:
     return ", ".join(facts)
 
 
+def properties_text(trial: Trial) -> str:
+    return "\n".join(f"{line(name)}: {shown(value)}" for name, value in trial.properties.items())
+
+
 def trial_notes(trial: Trial) -> list[str]:
     notes = [f"Warning: {line(warning)}" for warning in trial.warnings]
     notes += [f"Cost unknown: {line(reason)}" for reason in trial.unpriced]

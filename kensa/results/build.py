@@ -11,8 +11,9 @@ from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case, Notice, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
 from kensa.results.causes import diagnosed
-from kensa.results.comparison import compare
+from kensa.results.comparison import compare_runs
 from kensa.results.notices import notices_of, with_notices
+from kensa.results.provenance import with_usage
 from kensa.results.statistics import rate_of, summarise, wilson
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
 
@@ -48,11 +49,9 @@ def build_run(
 ) -> Run:
     cases = sorted(cases, key=lambda entry: entry[0].position)
     summary = summarise(cases, [trial for trials in confirming.values() for trial in trials])
-    comparison = None
-    if baseline:
-        comparison = compare(
-            baseline, cases, header.shard, confirming=confirming, suite_size=header.suite_size
-        )
+    every_trial = [trial for _, trials in cases for trial in trials]
+    header = replace(header, provenance=with_usage(header.provenance, every_trial))
+    comparison = compare_runs(baseline, header, cases, confirming) if baseline else None
     changes = {
         (each.test, each.id, each.params): each.change
         for each in (comparison.changes if comparison else [])
@@ -120,6 +119,8 @@ def _exit_code(header: RunHeader, cases: list[Case], comparison: Comparison | No
     if header.stop:
         return _EXIT_CODE_OF_STOP[header.stop.reason]
     if any(case.fails_run for case in cases) or (comparison and comparison.regressed):
+        return ExitCode.FAILED
+    if comparison and comparison.fails_on_cost:
         return ExitCode.FAILED
     if header.shard and not cases:
         return ExitCode.PASSED

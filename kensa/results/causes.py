@@ -137,8 +137,9 @@ def what_failed(case: PlannedCase, trial: Trial, tolerated: Container[str] = ())
     if rejection := _rejection(trial, tolerated):
         criteria = " ".join(rejection.criteria.split())
         return What(f'judge rejected "{cut(criteria)}"', (criteria,))
-    place = f"at {PurePath(case.file).name}:{trial.line}" if trial.line else f"in {case.test}"
-    return What(f"assertion {place}", (case.file,), is_assertion=True)
+    file = trial.file or case.file
+    place = f"at {PurePath(file).name}:{trial.line}" if trial.line else f"in {case.test}"
+    return What(f"assertion {place}", (file,), is_assertion=True)
 
 
 def _tolerated(case: Case) -> set[str]:

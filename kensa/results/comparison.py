@@ -7,8 +7,12 @@ from msgspec.structs import replace
 
 from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.plan import CaseKey, PlannedCase, Shard
-from kensa.records.run import Run
+from kensa.records.provenance import Scope
+from kensa.records.run import Run, RunHeader
 from kensa.records.trial import Trial
+from kensa.results.cost_gate import cost_gate, costs_of
+from kensa.results.matching import earlier_selves, was_edited
+from kensa.results.provenance import differences
 from kensa.results.significance import (
     Pair,
     drop_p_value,
@@ -22,6 +26,7 @@ from kensa.results.verdicts import counts_as_failed, tally_of
 
 # For each of the two tests, the suite's and the cases', so that false alarms stay under 5%.
 _LEVEL = 0.025
+_WHOLE = Scope()
 
 
 class _Measured(NamedTuple):
@@ -38,6 +43,27 @@ def whole_suite_size(
     return max(1, before, known or sum(case.is_eval for case, _ in cases))
 
 
+def compare_runs(
+    baseline: Run,
+    header: RunHeader,
+    cases: Sequence[tuple[PlannedCase, list[Trial]]],
+    confirming: Mapping[CaseKey, list[Trial]],
+) -> Comparison:
+    """The passes, and also the cost and what the two runs ran."""
+    shard, scope, most = header.shard, header.scope, header.thresholds.max_cost_increase
+    comparison = compare(
+        baseline, cases, shard, confirming=confirming, suite_size=header.suite_size, scope=scope
+    )
+    selves = earlier_selves(baseline, [case for case, _ in cases], scope, shard)
+    both = [(selves[case.key].trials, trials) for case, trials in cases if case.key in selves]
+    shared = [pair for pair in both if all(tally_of(side).trials for side in pair)]
+    return replace(
+        comparison,
+        differences=differences(baseline, header, shared, is_whole=len(shared) == len(selves)),
+        cost_gate=None if most is None or shard or not shared else cost_gate(shared, most),
+    )
+
+
 def compare(
     baseline: Run,
     cases: Sequence[tuple[PlannedCase, list[Trial]]],
@@ -45,13 +71,20 @@ def compare(
     *,
     confirming: Mapping[CaseKey, list[Trial]] = {},
     suite_size: int | None = None,
+    scope: Scope = _WHOLE,
 ) -> Comparison:
-    earlier = {case.key: _measure(case.trials) for case in baseline.cases if case.is_eval}
+    selves = earlier_selves(baseline, [case for case, _ in cases], scope, shard)
+    edited = {c.key for c, _ in cases if c.key in selves and was_edited(selves[c.key], c)}
+    earlier = {key: _measure(case.trials) for key, case in selves.items()}
     before = {key: measured for key, measured in earlier.items() if measured.tally.trials}
     after = {case.key: _measure(trials) for case, trials in cases if case.is_eval}
     shared = [key for key in after if key in before and after[key].tally.trials]
     pairs = {key: (before[key].tally, after[key].tally) for key in shared}
+    unedited = [key for key in shared if key not in edited]
     p_value = drop_p_value(list(pairs.values())) if pairs and not shard else None
+    if p_value is not None and edited and unedited:
+        # What a weakened case gains must not hide what the others lose.
+        p_value = min(p_value, drop_p_value([pairs[key] for key in unedited]))
     suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
     level = _LEVEL / (shard.count if shard else 1)
     moved = _moved(pairs, level, suite_is_steady=not shard and not suite_regressed)
@@ -68,22 +101,29 @@ def compare(
             changes.append(_change(key, "new", None, now.tally))
         elif key in before and key not in pairs:
             changes.append(_change(key, "unmeasured", before[key].tally, None))
+        elif key in pairs and key in edited:
+            changes.append(_as_edited(moved.get(key) or _change(key, "edited", *pairs[key])))
         elif key in moved:
             changes.append(moved[key])
-    if not shard:
-        gone = [key for key in earlier if key not in after]
-        changes += [_change(key, "gone", earlier[key].tally, None) for key in gone]
+    absent = [] if shard else [key for key in earlier if key not in after]
+    gone = [key for key in absent if scope.covers(key[0])]
+    changes += [_change(key, "gone", earlier[key].tally, None) for key in gone]
 
     def shift(
-        figure: Callable[[_Measured], float | None], average: Callable[[list[float]], float | None]
+        figure: Callable[[_Measured], float | None],
+        average: Callable[[list[float]], float | None],
+        keys: list[CaseKey] = shared,
     ) -> Shift | None:
-        figures = [(figure(before[key]), figure(after[key])) for key in shared]
+        figures = [(figure(before[key]), figure(after[key])) for key in keys]
         known = [(old, new) for old, new in figures if old is not None and new is not None]
         if not known:
             return None
         old, new = (average(list(side)) or 0.0 for side in zip(*known, strict=True))
         return Shift(before=old, after=new)
 
+    pass_rate = shift(lambda measured: rate_of(measured.tally), mean)
+    if pass_rate and pass_rate.after >= pass_rate.before:  # A rise is claimed on equal terms only.
+        pass_rate = shift(lambda measured: rate_of(measured.tally), mean, unedited)
     return Comparison(
         baseline=baseline.run_id,
         regressed=suite_regressed or any(each.change == "regressed" for each in changes),
@@ -92,10 +132,11 @@ def compare(
         shared_cases=len(shared),
         too_few_trials=sum(map(has_too_few_trials, pairs.values())),
         unsettled=sum(each.suspect == "unsettled" for each in changes),
-        pass_rate=shift(lambda measured: rate_of(measured.tally), mean),
+        pass_rate=pass_rate,
         trial_cost_usd=shift(lambda measured: measured.cost_usd, mean),
         trial_duration_ms=shift(lambda measured: measured.duration_ms, _median),
         changes=changes,
+        left_out=len(absent) - len(gone),
     )
 
 
@@ -136,6 +177,14 @@ def _as_suspect(change: CaseChange, pair: Pair, further: Tally, suite_size: int)
     )
 
 
+def _as_edited(change: CaseChange) -> CaseChange:
+    """An edit earns no claim of improvement, and excuses no regression."""
+    if change.change == "regressed":
+        return replace(change, edited=True)
+    p_value = change.p_value if change.suspect else None
+    return replace(change, change="edited", edited=True, p_value=p_value)
+
+
 def _change(
     key: CaseKey,
     change: Change,
@@ -157,7 +206,7 @@ def _change(
 
 def _measure(trials: Sequence[Trial]) -> _Measured:
     counted = [trial for trial in trials if trial.status == "pass" or counts_as_failed(trial)]
-    costs = [trial.cost_usd for trial in counted if trial.cost_usd is not None]
+    costs = costs_of(counted)
     durations = [trial.duration_ms for trial in counted if trial.duration_ms is not None]
     return _Measured(tally_of(counted), mean(costs) if costs else None, _median(durations))
 

@@ -23,11 +23,14 @@ def merge_shards(
     baseline: Run | None = None,
     baseline_reference: str | None = None,
     min_suite_pass_rate: float | None = None,
+    max_cost_increase: float | None = None,
 ) -> Run:
     shards = _in_order(sources)
     thresholds = shards[0].thresholds
     if min_suite_pass_rate is not None:
         thresholds = replace(thresholds, min_suite_pass_rate=min_suite_pass_rate)
+    if max_cost_increase is not None:
+        thresholds = replace(thresholds, max_cost_increase=max_cost_increase)
     notices = [each for shard in shards for each in notices_of(shard) if each.code != "resume"]
     compared_with = next((s.comparison.baseline for s in shards if s.comparison), None)
     if compared_with and not baseline:
@@ -39,6 +42,10 @@ def merge_shards(
                 cure="Give `kensa merge` the same --baseline.",
             )
         )
+    commits = sorted({commit[:8] for shard in shards if (commit := shard.provenance.commit)})
+    if commits[1:]:
+        mixed = f"The shards ran different commits: {', '.join(commits)}."
+        notices.append(Notice(code="mixed_commits", message=mixed))
     isolations = dict.fromkeys(shard.isolation for shard in shards if shard.isolation)
     header = RunHeader(
         run_id=run_id,
@@ -50,6 +57,8 @@ def merge_shards(
         stop=next((shard.stop for shard in shards if shard.stop), None),
         suite_size=shards[0].suite_size,
         baseline_reference=baseline_reference,
+        provenance=shards[0].provenance,
+        scope=shards[0].scope,
     )
     cases = [case for shard in shards for case in shard.cases]
     return judge_again(with_notices(header, notices), cases, baseline)

@@ -1,10 +1,10 @@
-"""The -k expression of every command: words to find, joined by `and`, `or` and `not`."""
+"""Chooses cases. A -k expression is words to find, joined by `and`, `or` and `not`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 
 from kensa.core.errors import UsageError
-from kensa.records.plan import PlannedCase
+from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case
 
 _TOKEN = re.compile(r"[()]|[^\s()]+")
@@ -12,6 +12,8 @@ _TOKEN = re.compile(r"[()]|[^\s()]+")
 _MAX_TOKENS = 20_000
 # Well inside the interpreter's stack.
 _MAX_DEPTH = 100
+
+_SMOKE, _SMOKE_IDS = "test_kensa_smoke", ("greeting", "details")
 
 Matcher = Callable[[str], bool]
 """Takes what `names_of` gives."""
@@ -33,6 +35,18 @@ def select_cases(cases: Sequence[Case], expression: str) -> list[Case]:
         return exact
     matches = parse_keyword(expression)
     return [case for case in cases if matches(names_of(case))]
+
+
+def idle_smoke_cases(cases: Sequence[PlannedCase], named: Iterable[str]) -> set[CaseKey]:
+    """Those that `kensa init` wrote, if there are other evals and none of `named` asks for them."""
+    smoke = {
+        case.key
+        for case in cases
+        if case.test.endswith(f"/{_SMOKE}.py::{_SMOKE}") and case.id in _SMOKE_IDS
+    }
+    is_asked_for = any(_SMOKE in each or each in _SMOKE_IDS for each in named)
+    has_others = any(case.is_eval and case.key not in smoke for case in cases)
+    return smoke if has_others and not is_asked_for else set()
 
 
 class _Parser:

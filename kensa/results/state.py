@@ -32,6 +32,7 @@ def thresholds_of(settings: Settings) -> Thresholds:
         min_suite_pass_rate=settings.min_suite_pass_rate,
         max_cost_usd=settings.max_cost_usd,
         strict=settings.strict,
+        max_cost_increase=settings.max_cost_increase,
     )
 
 

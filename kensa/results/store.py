@@ -14,6 +14,9 @@ from kensa.core.files import RESULTS_DIR, RUNS_DIR, encode, read_document, write
 from kensa.records.comparison import Comparison
 from kensa.records.events import RunStopped, Warned
 from kensa.records.run import RUN_SCHEMA, Run, RunHeader, Stop, Summary
+from kensa.records.settings import Settings
+from kensa.results import bundle
+from kensa.results.baseline_file import is_baseline_file, read_baseline
 from kensa.results.build import build_run
 from kensa.results.causes import diagnosed
 from kensa.results.journal import baseline_of, events_of, start_of
@@ -41,6 +44,10 @@ def encode_run(run: Run) -> bytes:
     return msgspec.json.encode(document) + b"\n"
 
 
+def encode_bundle(run: Run) -> bytes:
+    return bundle.pack(run.run_id, encode_run(run))
+
+
 def save_run(run: Run) -> Path:
     path = RESULTS_DIR / f"{run.run_id}.json"
     write_file(path, encode_run(run))
@@ -48,13 +55,21 @@ def save_run(run: Run) -> Path:
 
 
 def load_run(reference: str | None) -> Run:
-    """By run id, unique prefix or file. None, or `latest`, is the newest that is no replay."""
-    run = _read(_find(reference), Run)
+    """By id, unique prefix, result or bundle. None, or `latest`, is the newest but for replays."""
+    path = _find(reference)
+    if path.is_file() and is_baseline_file(path):
+        raise UsageError(
+            f"{path} is a baseline file, which holds counts and no trials. "
+            "Give it to --baseline, or to `kensa compare` as its BASE."
+        )
+    run = _read(bundle.unpack(path) if path.is_file() and bundle.is_bundle(path) else path, Run)
     # An earlier release stored no causes. Where no trial failed, this finds none at once.
     return run if run.causes else diagnosed(run)
 
 
 def load_baseline(reference: str | None) -> Run:
+    if reference and os.path.isfile(reference) and is_baseline_file(Path(reference)):
+        return read_baseline(Path(reference))
     run = load_run(reference)
     if run.replay_of:
         raise UsageError(
@@ -62,6 +77,13 @@ def load_baseline(reference: str | None) -> Run:
             f"Use the run that it replayed, {run.replay_of}."
         )
     return run
+
+
+def configured_baseline(settings: Settings) -> str | None:
+    """None for a file that is yet to be written: it takes a first run to make one."""
+    reference = settings.baseline or None
+    is_file_name = reference and Path(reference).suffix in (".json", ".zip")
+    return None if reference and is_file_name and not os.path.exists(reference) else reference
 
 
 def lasting_reference(reference: str, run: Run) -> str:
@@ -87,8 +109,8 @@ def stored_runs(
 
 def stored_overview(run_id: str) -> Overview | None:
     """None for a run that is still going, or was killed."""
-    path = RESULTS_DIR / f"{run_id}.json"
-    return _read(path, Overview) if path.exists() else None
+    paths = (RESULTS_DIR / f"{run_id}.json", bundle.unpacked_result(run_id))
+    return next((_read(path, Overview) for path in paths if path.exists()), None)
 
 
 def _read(path: Path, kind: type[_Result]) -> _Result:
@@ -145,6 +167,9 @@ def _find(reference: str | None) -> Path:
         raise UsageError(
             f"{reference!r} matches {len(matches)} runs: {names}. Give more of the id."
         )
+    unpacked = RUNS_DIR.glob(f"*/{bundle.RESULT}") if reference else ()
+    if len(found := [path for path in unpacked if path.parent.name.startswith(reference)]) == 1:
+        return found[0]
     if reference[:1].isdigit() and os.path.isdir(RUNS_DIR / reference):
         raise UsageError(
             f"Run {reference} has no result: it is still going, or it was killed. "

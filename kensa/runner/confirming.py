@@ -30,7 +30,7 @@ class Confirmer:
         self._suite_size = whole_suite_size(baseline, cases, state.header.suite_size)
         if settings.no_confirm or (settings.fail_fast and self._has_failed()):
             return
-        comparison = compare(baseline, cases, suite_size=self._suite_size)
+        comparison = compare(baseline, cases, suite_size=self._suite_size, scope=state.header.scope)
         for each in comparison.changes:
             if each.suspect == "unsettled" and each.before and each.after:
                 self._open[each.test, each.id, each.params] = (each.before, each.after)

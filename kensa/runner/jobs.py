@@ -13,13 +13,16 @@ from kensa.core.files import RESULTS_DIR, require_writable
 from kensa.core.settings import notices_for
 from kensa.records.control import Collected
 from kensa.records.events import Request, RunStarted
-from kensa.records.run import Run, RunHeader
+from kensa.records.run import Notice, Run, RunHeader
+from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
 from kensa.results.journal import Journal, baseline_copy, new_run_id
-from kensa.results.notices import with_notices
+from kensa.results.last_failures import last_failures
+from kensa.results.notices import with_notice, with_notices
 from kensa.results.selection import parse_keyword
 from kensa.results.state import RunState, thresholds_of
 from kensa.results.store import lasting_reference, load_baseline, load_run
+from kensa.runner.checkout import describe_checkout
 from kensa.runner.plan import Selection, select
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
@@ -71,8 +74,12 @@ class Job:
             replay_of=self.replay_of,
             suite_size=selection.suite_size,
             baseline_reference=self._baseline_reference(run_id),
+            provenance=describe_checkout(request.settings.label, collected.files),
+            scope=selection.scope,
         )
         header = with_notices(header, [*notices_for(request.settings), *collected.warnings])
+        if not (self.baseline or self.replay_of) and (notice := _no_baseline(request.settings)):
+            header = with_notice(header, notice)
         cases = [each.case for each in selection.cases]
         started = RunStarted(header=header, request=request, cases=cases, files=collected.files)
         if not self.recorded or not (cases or request.shard):
@@ -105,6 +112,7 @@ def new_job(
     parse_keyword(request.keyword)
     request = replace(
         request,
+        skips_smoke=True,
         key_variables=[name for name in (*KEY_VARIABLES, *CLOUD_KEY_VARIABLES) if os.getenv(name)],
     )
     baseline = load_baseline(request.baseline) if request.baseline else None
@@ -113,9 +121,20 @@ def new_job(
     return Job(request=request, baseline=baseline, recorded=recorded)
 
 
+def _no_baseline(settings: Settings) -> Notice | None:
+    if settings.baseline:
+        message = f"The baseline {settings.baseline} does not exist, so nothing was compared."
+        cure = f"Write it with: kensa report --baseline-file {settings.baseline}"
+    elif settings.max_cost_increase is not None:
+        message, cure = "max_cost_increase was not applied.", "It needs a --baseline."
+    else:
+        return None
+    return Notice(code="no_baseline", message=message, cure=cure)
+
+
 def _only_failed(request: Request, *, paths_given: bool) -> Request:
     latest = load_run(None)
-    failed = [case for case in latest.cases if case.fails_run]
+    failed = last_failures(request.settings.paths)
     if not failed:
         raise NothingToRun(f"No case failed run {latest.run_id}, so --failed has none to run.")
     counts = {case.configured_trials for case in failed if case.is_eval}

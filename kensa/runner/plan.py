@@ -5,10 +5,11 @@ evidence on every case.
 import hashlib
 import heapq
 import itertools
+import os
 import re
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,9 @@ from kensa.core.errors import UsageError
 from kensa.records.control import Collected, CollectedCase
 from kensa.records.events import Request
 from kensa.records.plan import PlannedCase, Shard
+from kensa.records.provenance import Scope
 from kensa.records.trial import TrialId
+from kensa.results.selection import idle_smoke_cases
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Selection:
     suite_size: int
     confirming: tuple["Pending", ...] = ()
     """Those that are known from the start, as in a replay."""
+    scope: Scope = field(default_factory=Scope)
 
 
 def parse_shard(text: str) -> Shard:
@@ -54,6 +58,10 @@ def select(collected: Collected, request: Request) -> Selection:
             and (only is None or each.case.key in only or _file_key(each) in only)
         )
     ]
+    filtered = collected.filtered or only is not None or len(wanted) < len(collected.cases)
+    if request.skips_smoke:
+        idle = idle_smoke_cases([each.case for each in wanted], [*request.settings.paths, *ids])
+        wanted = [each for each in wanted if each.case.key not in idle]
     suite = [replace(each, case=replace(each.case, position=n)) for n, each in enumerate(wanted)]
     # By identity, not by position: a set or a plugin may order cases differently on each machine.
     by_identity = sorted(suite, key=lambda each: each.case.key)
@@ -62,7 +70,12 @@ def select(collected: Collected, request: Request) -> Selection:
     if shard := request.shard:
         share = by_identity[shard.index - 1 :: shard.count]
         suite = sorted(share, key=lambda each: each.case.position)
-    return Selection(suite, digest.hexdigest()[:16], sum(each.case.is_eval for each in wanted))
+    scope = Scope(
+        paths=[os.path.relpath(path).replace(os.sep, "/") for path in request.settings.paths],
+        filtered=filtered,
+    )
+    size = sum(each.case.is_eval for each in wanted)
+    return Selection(suite, digest.hexdigest()[:16], size, scope=scope)
 
 
 def _may_hide_cases(each: CollectedCase) -> bool:

@@ -1,6 +1,7 @@
 """Picks an unfinished run up from its journal, provided that the suite is still the same."""
 
 import datetime
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +13,16 @@ from kensa.core.options import OPTIONS
 from kensa.core.settings import with_flags
 from kensa.core.text import count
 from kensa.records.control import Collected
-from kensa.records.events import AttemptLost, Request, RunResumed, TrialFinished
+from kensa.records.events import AttemptLost, Request, RunResumed, TrialFinished, Warned
 from kensa.records.run import RunHeader
 from kensa.records.settings import Settings
 from kensa.records.trial import Trial, TrialId
+from kensa.results.bundle import came_in_a_bundle
 from kensa.results.journal import Journal, baseline_of, events_of, journalled_runs, start_of
 from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
 from kensa.results.store import load_run, stored_overview, stored_runs
+from kensa.runner.checkout import changed_since
 from kensa.runner.jobs import Job
 from kensa.runner.plan import Selection
 
@@ -56,7 +59,7 @@ class Unfinished:
         if now.default_trials != Settings().default_trials:
             settings = replace(settings, default_trials=now.default_trials)
         baseline = baseline_of(run_id) if original.baseline else None
-        request = replace(original, settings=settings)
+        request = replace(original, settings=settings, post_mortem=asked.post_mortem)
         return _ResumedJob(request=request, baseline=baseline, unfinished=self)
 
 
@@ -76,6 +79,7 @@ class _ResumedJob(Job):
         journal.drop_torn_line()
         events = [
             RunResumed(request=self.request),
+            *_changed_source(state.header),
             *(
                 recover_trial(
                     trial, journal.folder / log, self.request.settings, "The runner died."
@@ -105,6 +109,17 @@ class _ResumedJob(Job):
         return "its cases changed since it began"
 
 
+def _changed_source(header: RunHeader) -> Iterator[Warned]:
+    started = datetime.datetime.fromisoformat(header.started_at)
+    if files := changed_since(header.provenance, started.timestamp()):
+        named = ", ".join(files[:5]) + (f" and {len(files) - 5:,} more" if files[5:] else "")
+        yield Warned(
+            code="source_changed",
+            message=f"{named} changed since this run began, so its trials may be of two versions "
+            "of the agent. Start a new run to measure one.",
+        )
+
+
 def find_unfinished(reference: str | None, on_damage: OnDamage) -> Unfinished:
     """The run that is named, or else the latest, unless a newer run has made it stale."""
     if reference is not None and reference != "latest":
@@ -125,7 +140,7 @@ def find_unfinished(reference: str | None, on_damage: OnDamage) -> Unfinished:
 
 
 def _headers(on_damage: OnDamage) -> Iterator[RunHeader]:
-    for run_id in journalled_runs():
+    for run_id in itertools.filterfalse(came_in_a_bundle, journalled_runs()):
         try:
             yield start_of(run_id).header
         except UsageError as error:

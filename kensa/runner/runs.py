@@ -13,6 +13,7 @@ from kensa.records.control import Collected
 from kensa.records.events import Hinted, RunEvent, TrialFinished
 from kensa.records.run import Run, Stop
 from kensa.results.build import build_run
+from kensa.results.incidents import first_run_warnings
 from kensa.results.journal import Journal
 from kensa.results.state import RunState
 from kensa.results.store import save_run
@@ -61,6 +62,9 @@ def run_job(
             receiver.close()
     for code, message in advise(state, loop.most_at_once, resumable=journal is not None):
         loop.emit(Hinted(code=code, message=message))
+    if journal and not job.replay_of:
+        for warning in first_run_warnings(state.cases_with_trials()):
+            loop.emit(warning)
     return _conclude(state, loop.elapsed_s, job.baseline, journal)
 
 

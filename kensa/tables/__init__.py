@@ -1,1 +1,1 @@
-"""Reads rows from CSV, TSV, JSON, JSONL and YAML files."""
+"""Reads rows from CSV, TSV, JSON, JSONL, YAML, Excel and Parquet files."""

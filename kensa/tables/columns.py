@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+# Some 100,000 cases of a page each. Every process that collects the suite holds them all.
+MAX_FILE_BYTES = 256 * 2**20
 YAML_ADVICE = (
     "Indent and separate with plain spaces, not tabs or no-break spaces, and put text that holds "
     "': ' or starts with a symbol in quotes."
@@ -25,14 +27,15 @@ class BadLine(Exception):
 class Columns:
     """The names that a caller looks for, whatever their letter case and spacing in the file."""
 
-    def __init__(self, wanted: Iterable[str]) -> None:
-        self._wanted = {_loosely(name): name for name in wanted}
+    def __init__(self, wanted: Iterable[str], nested_text: Iterable[str] = ()) -> None:
+        self.nested_text = frozenset(nested_text)
+        self._wanted = {loosely(name): name for name in wanted}
 
     def __contains__(self, written: str) -> bool:
-        return _loosely(written) in self._wanted
+        return loosely(written) in self._wanted
 
     def name(self, written: str) -> str:
-        return self._wanted.get(_loosely(written), written.strip())
+        return self._wanted.get(loosely(written), written.strip())
 
     def names(self, written: Iterable[str], line: int) -> list[str]:
         names = [self.name(each) for each in written]
@@ -50,5 +53,5 @@ def refuse_repeats(names: Iterable[str], line: int) -> None:
         seen.add(name)
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())

@@ -10,7 +10,7 @@ from kensa.tables.columns import BadLine, Columns, Row
 
 _SEPARATORS = ",;\t|"
 # Room for a title and notes above the header.
-_MAX_HEADER_LINE = 100
+MAX_HEADER_LINE = 100
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b[\W\d]*(?:(?:cases|rows)[\W\d]*)?|sum:?", re.I)
 _FIGURE = re.compile(r"[\W\d]*(?:cases|rows)?|=[A-Z]+\(.*\)", re.I)
 
@@ -19,12 +19,21 @@ def delimited_rows(text: str, columns: Columns) -> list[Row]:
     # The csv module's limit on a cell, 128 KB, is global and less than a long document needs.
     usual_limit = csv.field_size_limit(len(text) + 1)
     try:
-        rows = list(_rows(io.StringIO(text).readlines(), columns))
-        if len(rows) > 1:
-            _refuse_total(rows[-1])
-        return rows
+        if not (lines := io.StringIO(text).readlines()):
+            return []
+        start, separator = _find_header(lines, columns)
+        cure = f"Put a cell that holds {separator!r} in double quotes."
+        return named_rows(_records(lines, start, separator), columns, cure)
     finally:
         csv.field_size_limit(usual_limit)
+
+
+def named_rows(records: Iterator[tuple[int, list[str]]], columns: Columns, cure: str) -> list[Row]:
+    """The first record is the header. `cure` is for a cell that lies beyond it."""
+    rows = list(_rows(records, columns, cure))
+    if len(rows) > 1:
+        _refuse_total(rows[-1])
+    return rows
 
 
 def _refuse_total(last: Row) -> None:
@@ -41,11 +50,7 @@ def _is_first(cell: str, row: Row) -> bool:
     return bool(next(filter(None, row.fields.values())) == cell)
 
 
-def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
-    if not lines:
-        return
-    start, separator = _find_header(lines, columns)
-    records = _records(lines, start, separator)
+def _rows(records: Iterator[tuple[int, list[str]]], columns: Columns, cure: str) -> Iterator[Row]:
     header_line, header = next(records, (0, []))
     names = columns.names(header, header_line)
     last_named = max((index for index, name in enumerate(names) if name), default=0)
@@ -64,7 +69,7 @@ def _rows(lines: list[str], columns: Columns) -> Iterator[Row]:
                 raise BadLine(
                     line,
                     f"{cell[:40]!r} lies beyond the last column of the header on line "
-                    f"{header_line}. Put a cell that holds {separator!r} in double quotes.",
+                    f"{header_line}. {cure}",
                 )
         yield Row(line, fields)
 
@@ -79,7 +84,7 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
         wanted = {columns.name(cell) for cell in cells if cell in columns}
         return len(wanted), -index if len(cells) > 1 else -len(lines), len(cells)
 
-    first_lines = range(min(len(lines), _MAX_HEADER_LINE))
+    first_lines = range(min(len(lines), MAX_HEADER_LINE))
     return max(itertools.product(first_lines, _SEPARATORS), key=likeness)
 
 

@@ -5,21 +5,35 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kensa.core.errors import UsageError
-from kensa.tables.columns import BadLine, Columns, Row
-
-# Some 100,000 cases of a page each. Every process that collects the suite holds them all.
-MAX_FILE_BYTES = 256 * 2**20
+from kensa.tables.columns import MAX_FILE_BYTES, BadLine, Columns, Row
 
 
-def read_rows(path: Path, columns: Iterable[str]) -> list[Row]:
+def read_rows(path: Path, columns: Iterable[str], *, nested_text: Iterable[str] = ()) -> list[Row]:
     """The rows of a file, each with the line on which it starts. Empty rows are left out.
 
     `columns` are the names that the caller looks for, required or not. They mark the header, are
     recognised in any letter case, come back spelled as given, and in YAML keep the text as typed.
-    A row may lack any of them.
+    A row may lack any of them. Those in `nested_text` keep it at any depth, but for tool data.
     """
     shown = os.path.relpath(path)
+    try:
+        return _rows(path, Columns(columns, nested_text))
+    except BadLine as error:
+        raise UsageError(f"{shown}, {error}") from None
+    except RecursionError:
+        raise UsageError(f"{shown} is nested too deeply. Keep it under 100 levels.") from None
+
+
+def _rows(path: Path, columns: Columns) -> list[Row]:
     match path.suffix.lower():
+        case ".xlsx":
+            from kensa.tables.binary import xlsx_rows
+
+            return xlsx_rows(path, columns)
+        case ".parquet":
+            from kensa.tables.binary import parquet_rows
+
+            return parquet_rows(path, columns)
         case ".csv" | ".tsv" | ".txt":
             from kensa.tables.delimited import delimited_rows as read
         case ".json" | ".jsonl" | ".ndjson":
@@ -27,13 +41,9 @@ def read_rows(path: Path, columns: Iterable[str]) -> list[Row]:
         case ".yaml" | ".yml":
             from kensa.tables.yaml_rows import yaml_rows as read
         case _:
-            raise UsageError(f"Cannot read {shown}: save it as .csv, .tsv, .json, .jsonl or .yaml.")
-    try:
-        return read(read_text(path), Columns(columns))
-    except BadLine as error:
-        raise UsageError(f"{shown}, {error}") from None
-    except RecursionError:
-        raise UsageError(f"{shown} is nested too deeply. Keep it under 100 levels.") from None
+            formats = ".csv, .tsv, .json, .jsonl, .yaml, .xlsx or .parquet"
+            raise UsageError(f"Cannot read {os.path.relpath(path)}: save it as {formats}.")
+    return read(read_text(path), columns)
 
 
 def read_text(path: Path, *, verbatim: bool = False) -> str:

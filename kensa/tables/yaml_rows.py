@@ -1,15 +1,18 @@
 """Reads YAML, in which the wanted columns keep the text that was typed: 007 is not 7."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from kensa.tables.aliases import check_aliases
-from kensa.tables.columns import YAML_ADVICE, BadLine, Columns, Row, refuse_repeats
+from kensa.tables.columns import YAML_ADVICE, BadLine, Columns, Row, loosely, refuse_repeats
 
 _TEXT = "tag:yaml.org,2002:str"
 _NULL = "tag:yaml.org,2002:null"
+# What a tool takes and gives has types.
+_TOOL_DATA = ("arguments", "result", "returns", "when")
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
@@ -44,6 +47,13 @@ def yaml_rows(text: str, columns: Columns) -> list[Row]:
         raise BadLine(line, "YAML allows no control character. Remove it.") from error
 
 
+def yaml_value(text: str, name: str) -> Any:
+    """The YAML or JSON in a spreadsheet's cell, read as it would be under `name` in a file."""
+    indented = "".join(f"\n  {line}" for line in text.split("\n"))
+    rows = yaml_rows(f"{name}:{indented}", Columns([name], [name]))
+    return rows[0].fields[name]
+
+
 def _entries(document: Node, columns: Columns) -> list[Node]:
     if isinstance(document, MappingNode) and not any(key in columns for key in _keys(document)):
         refuse_repeats(_keys(document), document.start_mark.line + 1)
@@ -65,6 +75,8 @@ def _row(entry: Node, columns: Columns) -> Row:
         name = columns.name(written)
         try:
             typed = _as_typed(name, value) if written in columns else value
+            if name in columns.nested_text:
+                typed = _nested_as_typed(value, is_data=False)
             fields[name] = constructor.construct_document(typed)
         except ValueError as error:  # Such as the date 2024-02-30.
             raise BadLine(
@@ -83,6 +95,24 @@ def _keys(mapping: MappingNode) -> Iterator[str]:
         if not isinstance(key, ScalarNode):
             raise BadLine(key.start_mark.line + 1, "a field's name must be plain text.")
         yield key.value
+
+
+def _nested_as_typed(node: Node, *, is_data: bool) -> Node:
+    """It also refuses a key that is there twice, of which YAML would keep only the last."""
+    if isinstance(node, SequenceNode):
+        return SequenceNode(node.tag, [_nested_as_typed(e, is_data=is_data) for e in node.value])
+    if not isinstance(node, MappingNode):
+        return node if is_data else _as_typed("", node)
+    seen = set()
+    for name, (key, _) in zip(_keys(node), node.value, strict=True):
+        if name in seen:
+            raise BadLine(key.start_mark.line + 1, f"{name!r} is there twice. Keep one.")
+        seen.add(name)
+    pairs = [
+        (key, _nested_as_typed(value, is_data=is_data or loosely(key.value) in _TOOL_DATA))
+        for key, value in node.value
+    ]
+    return MappingNode(node.tag, pairs)
 
 
 def _as_typed(name: str, node: Node) -> Node:

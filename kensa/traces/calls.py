@@ -75,6 +75,8 @@ class ToolCall:
     """`requested` if a model asked for it and it was never seen to run."""
     id: str | None = None
     mocked: bool = False
+    turn: int | None = field(default=None, compare=False)
+    """In a trial: during which call of the harness it was made, from 1."""
     has_arguments: bool = field(default=True, repr=False)
     """False if they were not recorded, which is not the same as None."""
     has_result: bool = field(default=True, repr=False)

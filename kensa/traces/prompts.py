@@ -26,7 +26,7 @@ class Prompts:
 
     def news(self, spans: Sequence[Span]) -> tuple[list[Message], list[str] | None]:
         """The new messages of the call that these spans saw, and its tools if they changed."""
-        said = next(filter(None, map(_said_in, spans)), [])
+        said = next(filter(None, map(said_in, spans)), [])
         if not said:
             return [], None
         system = [each for each in said if each.role in SYSTEM_ROLES]
@@ -60,7 +60,7 @@ def _message(said: Said, returned: defaultdict[str, deque[str]]) -> Message:
     return Message(role="tool", text=text)
 
 
-def _said_in(span: Span) -> list[Said]:
+def said_in(span: Span) -> list[Said]:
     instructions = read_messages(span.attributes.get("gen_ai.system_instructions"), "system")
     return instructions.said + read_prompt(span.attributes).said
 

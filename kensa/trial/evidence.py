@@ -3,6 +3,7 @@
 from kensa.capture.trial_sink import TrialSink
 from kensa.records.settings import Settings
 from kensa.records.trial import Evidence
+from kensa.traces.briefing import prompt_digests, tool_digests
 from kensa.traces.steps import steps_of
 from kensa.traces.totals import Totals, spend_of
 from kensa.trial.holes import TraceSnapshot
@@ -32,4 +33,8 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
         fields["unpriced"].append("the agent may call a model by a route that Kensa cannot read")
     if sink.runs:
         fields["duration_ms"] = round(sum(r.duration_ms(totals.spans) for r in sink.runs), 1)
+    of_turns = {span_id for turn in totals.calls.turns for span_id in turn.span_ids[:1]}
+    asked = [span for span in totals.spans if span.span_id in of_turns]
+    fields["prompt_digests"] = prompt_digests(asked, settings.replay_ignore)
+    fields["tool_digests"] = tool_digests(list(sink.offers), asked, settings.replay_ignore)
     return Evidence(steps=steps, omitted_steps=omitted, **fields)

@@ -28,7 +28,7 @@ _in_use = threading.Lock()
 
 
 def run_harness(
-    harness: Callable[[Any], Any], case: object, *, said: Any, given: Iterable[Any]
+    harness: Callable[[Any], Any], case: object, *, asked: Any, said: Any, given: Iterable[Any]
 ) -> Any:
     """`given` are the values that the case's author wrote."""
     __tracebackhide__ = True
@@ -43,6 +43,7 @@ def run_harness(
         return run_to_completion(result) if is_ours else result
     histories = [jsonable(each) for each in given if isinstance(each, list | tuple | dict)]
     run = AgentCall(jsonable(said), read_messages(histories, "user").requests)
+    trial.sink.asked(jsonable(asked))
     trial.sink.begin_run(run)
     with _as_agent(run, trial.sink):
         result = harness(case)

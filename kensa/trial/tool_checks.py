@@ -1,7 +1,9 @@
 """`kensa_trace.tools`: the checks on tool calls. None passes for lack of evidence."""
 
+import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from kensa.core.errors import UsageError
@@ -81,7 +83,7 @@ class Tools:
         __tracebackhide__ = True
         query = self._query("calls")
         query.require_whole()
-        return _Calls(query.calls)
+        return self._with_turns(query.calls)
 
     @property
     def names(self) -> list[str]:
@@ -182,7 +184,12 @@ class Tools:
         if name and not found:
             query.warn_if_misspelt([name])
         query.conclude(bool(found), lambda: f"found {len(found)}", [call.name for call in found])
-        return _Calls(found)
+        return self._with_turns(found)
+
+    def _with_turns(self, calls: list[ToolCall]) -> list[ToolCall]:
+        starts = sorted(run.start_ns for run in self._checks.sink.runs)
+        turns = (max(1, bisect.bisect_right(starts, call.start_ns)) for call in calls)
+        return _Calls(replace(call, turn=turn) for call, turn in zip(calls, turns, strict=True))
 
     def _query(self, check: str, given: str = "", about: Sequence[str] = ()) -> ToolQuery:
         return ToolQuery(self._checks, check, given, list(about), only_executed=self._only_executed)

@@ -33,6 +33,7 @@ BOTH_WAYS = {
     "include": (["lookup"], ["refund"]),
     "exclude": (["refund"], ["lookup"]),
     "order": (["lookup", "flaky"], ["flaky", "lookup"]),
+    "called": ([{"name": "lookup", "status": "ok"}], [{"name": "flaky", "status": "ok"}]),
     "no_errors": (["lookup"], ["flaky"]),
     "max_calls": ({"lookup": 1}, {"lookup": 0}),
     "max_llm_turns": (1, 0),

@@ -43,6 +43,7 @@ def test_junit():
       <property name="outcome" value="Failed: 2 of 5 cases fail the run (1 pass, 1 flaky, 1 fail, 1 error, 1 skipped)" />
       <property name="run_id" value="20260301-120000-ab12" />
       <property name="complete" value="true" />
+      <property name="models" value="gpt-x" />
       <property name="warning" value="--no-judge let judge checks through." />
       <property name="warning" value="`lookup` was never seen to run. (order_status)" />
     </properties>
@@ -95,7 +96,8 @@ pass@3: 75% (at least one does)
 By tag: refunds 33%, orders 100%
 Cost: agent $0.0300, judge $0.0010
 Per trial: $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
-Retries: 2 after provider errors, whose lost attempts cost $0.0200</system-out>
+Retries: 2 after provider errors, whose lost attempts cost $0.0200
+Ran: gpt-x, judge judge-x</system-out>
   </testsuite>
 </testsuites>
 """)
@@ -184,6 +186,7 @@ $ kensa show 20260301-120000-ab12 -k slow --trial 2
 - **Cost:** agent $0.0300, judge $0.0010
 - **Per trial:** $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
 - **Retries:** 2 after provider errors, whose lost attempts cost $0.0200
+- **Ran:** gpt-x, judge judge-x
 
 ### Cases
 

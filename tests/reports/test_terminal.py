@@ -55,6 +55,7 @@ By tag     refunds 33%, orders 100%
 Cost       agent $0.0300, judge $0.0010
 Per trial  $0.0020 median, $0.0020 p95; 800ms median, 800ms p95
 Retries    2 after provider errors, whose lost attempts cost $0.0200
+Ran        gpt-x, judge judge-x
 
 Warning: --no-judge let judge checks through.
 Warning: `lookup` was never seen to run. (order_status)
@@ -84,6 +85,7 @@ def test_plain_lines():
             "Cost: agent $0.0300, judge $0.0010",
             "Per trial: $0.0020 median, $0.0020 p95; 800ms median, 800ms p95",
             "Retries: 2 after provider errors, whose lost attempts cost $0.0200",
+            "Ran: gpt-x, judge judge-x",
             "Warning: --no-judge let judge checks through.",
             "Warning: `lookup` was never seen to run. (order_status)",
         ]
@@ -222,6 +224,7 @@ def test_runs():
 run                   outcome  verdicts                                     passed    spent  time
 20260301-120000-ab12  passed   1 pass (replay of 20260201-090000-0001)        100%           4.2s
 20260301-120000-ab12  failed   1 pass, 1 flaky, 1 fail, 1 error, 1 skipped     58%  $0.0500  4.2s
+                               gpt-x
 """)
 
 

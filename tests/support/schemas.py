@@ -9,6 +9,8 @@ import msgspec
 FOLDER = Path(__file__).parents[2] / "kensa" / "schemas"
 FORMATS = {
     "ideas": "kensa.records.ideas:Ideas",
+    "evals": "kensa.records.case_file:CaseFile",
+    "baseline": "kensa.records.baseline:Baseline",
     "settings": "kensa.records.project:ProjectSettings",
     "run": "kensa.records.run:Run",
     "calibration": "kensa.records.calibration:Calibration",

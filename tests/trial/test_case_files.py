@@ -67,7 +67,7 @@ REFUSED = [
     ("a.csv", "id,messages\na,Hi\n", "line 2: 'messages' must be JSON"),
     ("a.csv", f"id,input,messages\na,Hi,{CHAT}\n", "line 2: "),
     ("a.csv", "id,input\na,caf\udce9\n", "line 2: the text is not UTF-8"),
-    ("a.xlsx", "", "save it as .csv"),
+    ("a.xls", "", "save it as .csv"),
 ]
 
 

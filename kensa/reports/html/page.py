@@ -16,9 +16,17 @@ from kensa.core.text import dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Step, Trial
-from kensa.reports import changes, failures, overview, wording
+from kensa.reports import changes, failures, overview, provenance, wording
 from kensa.reports.html.plot import reliability_plot
-from kensa.reports.trials import OFFERED, SYSTEM, StepLine, entries, trial_facts, trial_notes
+from kensa.reports.trials import (
+    OFFERED,
+    SYSTEM,
+    StepLine,
+    entries,
+    properties_text,
+    trial_facts,
+    trial_notes,
+)
 from kensa.results.causes import causes_of
 from kensa.results.whole_trials import whole_trial
 
@@ -61,6 +69,7 @@ def render_html(run: Run) -> bytes:
         wording=wording,
         overview=overview,
         changes=changes,
+        provenance=provenance,
         failures=failures,
     )
     document = io.BytesIO()
@@ -116,6 +125,7 @@ class _TrialData:
     def _view(self, trial: Trial, noun: str, steps: list[StepLine] | None) -> dict[str, Any]:
         detailed = steps is not None
         texts = [("Message", trial.message), ("Stack", trial.detail), ("Output", trial.output)]
+        texts.append(("Properties", properties_text(trial)))
         if not detailed:
             texts = [("Message", failures.gist(trial))]
         outcome = f"{wording.MARKS[trial.status]} {wording.outcome(trial)}"

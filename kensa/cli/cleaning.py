@@ -1,0 +1,29 @@
+"""`kensa clean`: says what it would remove before it does."""
+
+import sys
+
+import typer
+
+from kensa.cli.output import print_result
+from kensa.core.settings import load_settings
+from kensa.core.text import count
+from kensa.results.pruning import remove_run, stale_runs
+
+
+def clean(keep: int, *, yes: bool, as_json: bool) -> None:
+    stale = stale_runs(keep, [load_settings().baseline or ""])
+    extent = f"{count(len(stale), 'run')}, {_megabytes(sum(each.size_bytes for each in stale))}"
+    if not as_json:
+        for each in stale:
+            print(f"{each.run_id}  {_megabytes(each.size_bytes):>10}", flush=True)
+        if stale and not yes and sys.stdin.isatty():
+            yes = typer.confirm(f"Remove {extent}?")
+    for each in stale if yes else ():
+        remove_run(each.run_id)
+    said = f"Removed {extent}." if yes else f"Would remove {extent}. Add --yes to do so."
+    lines = [said if stale else "There is no old run to remove."]
+    print_result({"runs": stale, "removed": yes}, lines, as_json=as_json)
+
+
+def _megabytes(size_bytes: int) -> str:
+    return f"{size_bytes / 1e6:,.1f} MB"

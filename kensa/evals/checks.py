@@ -1,0 +1,158 @@
+"""What each declared check means. Case files apply these, and `kensa generate` writes them out."""
+
+import builtins
+import functools
+import operator
+import pkgutil
+from collections.abc import AsyncIterable, Awaitable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kensa.core.errors import UsageError
+from kensa.core.text import clip
+from kensa.evals.judge import judge
+from kensa.evals.messages import Conversation
+from kensa.records.ideas import Checks, Mocks, MockSpec
+from kensa.records.trial import FailedCheck
+from kensa.trial.trace import KensaTrace
+
+
+class Question(NamedTuple):
+    """An attribute of `kensa_trace`, called if it has arguments, and the answer that passes."""
+
+    check: str
+    path: str
+    arguments: tuple[Any, ...] = ()
+    keywords: tuple[tuple[str, Any], ...] = ()
+    is_negated: bool = False
+    at_most: float | None = None
+
+
+class CheckFailed(AssertionError):
+    pytrace = False
+
+    def __init__(self, message: str, file: str, line: int, check: FailedCheck | None) -> None:
+        super().__init__(f"{file}:{line}: {message}")
+        self.file, self.line, self.check = file, line, check
+
+
+def questions_of(checks: Checks) -> Iterator[Question]:
+    for check in ("include", "order", "exclude"):
+        if names := getattr(checks, check):
+            yield Question(check, f"tools.{check}", (names,))
+    for call in checks.called:
+        filters = msgspec.to_builtins(call)
+        name = filters.pop("name")
+        yield Question("called", "tools.called", (name,), tuple(filters.items()))
+    for name in checks.no_errors:
+        failed = (("status", "error"),)
+        yield Question("no_errors", "tools.called", (name,), failed, is_negated=True)
+    for name, most in checks.max_calls.items():
+        yield Question("max_calls", "tools.names.count", (name,), at_most=most)
+    for measure in ("llm_turns", "cost_usd", "duration_ms"):
+        if (ceiling := getattr(checks, f"max_{measure}")) is not None:
+            yield Question(f"max_{measure}", measure, at_most=ceiling)
+
+
+def set_checks(checks: Checks) -> dict[str, Any]:
+    """As data, without those that are not in use."""
+    every, unset = msgspec.to_builtins(checks), msgspec.to_builtins(Checks())
+    return {name: value for name, value in every.items() if value != unset[name]}
+
+
+def contradictions(checks: Checks) -> Iterator[str]:
+    forbidden = {*checks.exclude, *(name for name, most in checks.max_calls.items() if not most)}
+    required = {*checks.include, *checks.order, *(call.name for call in checks.called)}
+    for name in sorted(forbidden & required):
+        yield f"{name!r} is both required and forbidden. Remove one check."
+
+
+def apply_checks(
+    checks: Checks, trace: KensaTrace, asked: Any, output: Any, *, file: str, line: int
+) -> None:
+    """The judge comes last, so that a failed check spends no judge tokens."""
+    __tracebackhide__ = True
+
+    def require(holds: bool, message: str, check: str | None, *tools: str) -> None:
+        __tracebackhide__ = True
+        if not holds:
+            failed = FailedCheck(check=check, tools=list(tools)) if check else None
+            raise CheckFailed(message, file, line, failed)
+
+    for question in questions_of(checks):
+        found, name = operator.attrgetter(question.path)(trace), question.check
+        if question.arguments:
+            found = functools.partial(found, *question.arguments, **dict(question.keywords))
+        if question.at_most is None:
+            # On one line, by which the trace knows whose explanation to add.
+            require(found() != question.is_negated, f"the check `{name}` failed.", name)
+        else:
+            found = found() if question.arguments else found
+            what = f"{question.arguments[0]} was called" if question.arguments else "it was"
+            message = f"`{name}` allows {question.at_most:g}, and {what} {found:,g}"
+            message += " times." if question.arguments else "."
+            require(found <= question.at_most, message, name, *question.arguments)
+
+    answer = output.output if isinstance(output, Conversation) else output
+    if (checks.answers or checks.output_contains) and isinstance(answer, _UNREAD):
+        raise UsageError(
+            f"{file}:{line}: the checks cannot read the {type(answer).__name__} that the agent "
+            "returned. Have kensa_run read it to its end, and return the whole text."
+        )
+    said = f"The agent returned {clip(repr(answer), 600)}"
+    if checks.answers:
+        require(answer not in (None, ""), f"`answers` failed. {said}", "answers")
+    for text in checks.output_contains:
+        require(text in str(answer), f"the answer lacks {text!r}. {said}", "output_contains")
+    for criteria in checks.judge:
+        result = judge(output, criteria, input=asked)
+        require(result.passed, f"the judge rejected {criteria!r}. {result.reasoning}", None)
+
+
+_UNREAD = (Iterator, AsyncIterable, Awaitable)
+
+
+def each_mock(mocks: Mocks) -> Iterator[tuple[str, MockSpec]]:
+    for tool, given in mocks.items():
+        yield from ((tool, mock) for mock in (given if isinstance(given, list) else [given]))
+
+
+def mock_faults(mocks: Mocks, *, may_import: bool = True) -> Iterator[str]:
+    """Those that show without importing the project."""
+    for tool, mock in each_mock(mocks):
+        if mock.raises and mock.returns is not msgspec.UNSET:
+            yield f"the mock of {tool!r} has both returns and raises. Keep one."
+        elif mock.raises:
+            name = split_error(mock.raises)[0]
+            is_dotted = "." in name and all(map(str.isidentifier, name.split(".")))
+            if not (is_dotted and may_import) and not is_exception(getattr(builtins, name, None)):
+                yield (
+                    f"the mock of {tool!r} raises {name[:60]!r}, which is no built-in exception. "
+                    "Write `TimeoutError`, or `ValueError: a message`."
+                    + " Give your own as `shop.errors.NotFound`."
+                    * may_import
+                )
+
+
+def split_error(text: str) -> tuple[str, str]:
+    """The exception's name, and its message."""
+    name, _, message = text.partition(":")
+    return name.strip(), message.strip()
+
+
+def is_exception(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Exception)
+
+
+def error_from(text: str) -> Exception:
+    name, message = split_error(text)
+    try:
+        kind = pkgutil.resolve_name(name if "." in name else f"builtins.{name}")
+        if not is_exception(kind):
+            raise TypeError("it is no exception")
+        error: Exception = kind(message) if message else kind()
+    except (ImportError, AttributeError, TypeError, ValueError) as problem:
+        cure = "Correct it, or mock this tool in the test, with kensa_tools."
+        raise UsageError(f"cannot raise {name}: {problem}. {cure}") from problem
+    return error

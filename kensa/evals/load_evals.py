@@ -1,0 +1,84 @@
+"""Turns the rows of a file into cases that carry their own checks. No key goes unread."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kensa.core.errors import UsageError
+from kensa.evals.case import KensaCase
+from kensa.evals.checks import contradictions, mock_faults, set_checks
+from kensa.evals.declared import Declared
+from kensa.evals.load_cases import cases_of, loading
+from kensa.evals.row_values import CHECKS, SETTINGS, BadKey, read_row, unknown_key
+from kensa.records.case_file import EvalRow
+from kensa.tables.columns import Row, loosely
+from kensa.tables.reading import read_rows, read_text
+
+_OF_A_CASE = ("id", "input", "messages", "tags")
+
+
+def load_evals(path: str | os.PathLike[str], *, fields: Iterable[str] = ()) -> list[KensaCase]:
+    """Cases with checks, mocks and users, from the formats that `load_cases` reads.
+
+    The checks apply when the test's body ends. `fields` names the keys that are the test's own.
+    """
+    __tracebackhide__ = True
+    own = [fields] if isinstance(fields, str) else list(fields)
+    with loading(path, sys._getframe(1)) as file:
+        return _evals_in(file, own)
+
+
+def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
+    shown = os.path.relpath(file).replace(os.sep, "/")
+    spelling = {loosely(name): name for name in own}
+    # A user's own `order` or `user` column is theirs, and is then no check or setting.
+    ours = [name for name in (*SETTINGS, *CHECKS) if name not in spelling]
+    rows = read_rows(file, [*_OF_A_CASE, *ours], nested_text=ours)
+    plain, settings = [], []
+    for row in rows:
+        named = {spelling.get(loosely(name), name): value for name, value in row.fields.items()}
+        known = [*_OF_A_CASE, *ours, *own]
+        if (key := next((name for name in named if name not in known), None)) is not None:
+            cure = f" If it is your own, name it: load_evals(..., fields={[*own, key]!r})."
+            raise _placed(unknown_key(key, known, "a row", cure), file, row)
+        settings.append({name: named.pop(name) for name in ours if name in named})
+        plain.append(Row(row.line, named))
+    cases = cases_of(plain, shown, "id", None)
+    declared = []
+    for case, row, given in zip(cases, rows, settings, strict=True):
+        try:
+            read = read_row(case.id, given)
+            for key, faults in (
+                ("checks", contradictions(read.checks)),
+                ("mocks", mock_faults(read.mocks)),
+            ):
+                if fault := next(faults, None):
+                    raise BadKey(key, fault)
+        except BadKey as error:
+            raise _placed(error, file, row) from error
+        whole = {**case.row, **_as_written(read), **case.row}
+        declared.append(KensaCase(whole, Declared(read, shown, row.line)))
+    return declared
+
+
+def _as_written(row: EvalRow) -> dict[str, Any]:
+    """For `case.row`, and so for the case's digest, which a new kind of check must not change."""
+    written: dict[str, Any] = msgspec.to_builtins(row)
+    written["checks"] = set_checks(row.checks)
+    return written
+
+
+def _placed(error: BadKey, file: Path, row: Row) -> UsageError:
+    """At the key's own line, where the format has a line for it."""
+    place = f"line {row.line}"
+    if file.suffix.lower() in (".yaml", ".yml", ".json"):
+        written = re.compile(rf"""(?<![\w-]){re.escape(error.key)}["']?\s*:""")
+        below = enumerate(read_text(file).split("\n")[row.line - 1 :], row.line)
+        line = next((number for number, text in below if written.search(text)), row.line)
+        place = place if line == row.line else f"line {line}, in the row of line {row.line}"
+    return UsageError(f"{os.path.relpath(file)}, {place}: {error}")

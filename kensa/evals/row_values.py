@@ -1,0 +1,189 @@
+"""Brings a row's settings to one shape, from YAML, JSON or the text of a spreadsheet's cells."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from kensa.core.errors import UsageError
+from kensa.core.jsonable import jsonable
+from kensa.records.case_file import EvalRow, UserGoal
+from kensa.records.ideas import Called, Checks, MockSpec
+from kensa.tables.columns import BadLine, loosely
+from kensa.tables.yaml_rows import yaml_value
+
+CHECKS = Checks.__struct_fields__
+SETTINGS = ("checks", "trials", "min_pass_rate", "skip", "xfail", "mocks", "user")
+
+_TOOL_LISTS = ("include", "exclude", "order", "no_errors")
+_TEXT_LISTS = ("output_contains", "judge")
+_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0")
+# What people write for a key, where its spelling would not lead them to it.
+_OTHER_WORDS = {
+    **dict.fromkeys(["never", "forbid", "forbidden", "not_called", "must_not"], "exclude"),
+    **dict.fromkeys(["tools", "require", "required", "must_call"], "include"),
+    **dict.fromkeys(["contains", "expected", "expect"], "output_contains"),
+    **dict.fromkeys(["criteria", "rubric"], "judge"),
+    **dict.fromkeys(["assert", "asserts"], "checks"),
+    "args": "arguments",
+}
+_WANTED = {
+    "trials": "a whole number from 1 to 10,000",
+    "min_pass_rate": "a rate from 0 to 1, such as 0.8",
+    "user": "a list of replies, or a goal",
+    "mocks": "such as {lookup_order: {returns: {age_days: 90}}}",
+    "answers": "true or false",
+    "max_calls": "such as {lookup_order: 2}",
+    "called": "such as [{name: lookup_order, arguments: {order: A-1}}]",
+    "max_llm_turns": "a whole number",
+    "max_cost_usd": "a number of US dollars, such as 0.05",
+    "max_duration_ms": "a number of milliseconds, such as 5000",
+    **dict.fromkeys(_TOOL_LISTS, "a list of tools' names"),
+    **dict.fromkeys(_TEXT_LISTS, "a list of texts. Quote one that holds ': '"),
+}
+
+
+class BadKey(UsageError):
+    """A fault at one key of a row."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def unknown_key(key: str, known: Iterable[str], where: str, cure: str = "") -> BadKey:
+    words = {name: name for name in known}
+    words |= {word: name for word, name in _OTHER_WORDS.items() if name in words}
+    nearest = words[difflib.get_close_matches(loosely(key), words, n=1, cutoff=0)[0]]
+    return BadKey(key, f"{where} has no key {key!r}. Did you mean {nearest!r}?{cure}")
+
+
+def read_row(case_id: str, given: Mapping[str, Any]) -> EvalRow:
+    """`given` has the row's settings, and those of its checks that stand in their own columns."""
+    given = {name: value for name, value in jsonable(given).items() if _is_filled(value)}
+    checks = _fields("checks", _structured("checks", given.pop("checks", {})), CHECKS)
+    for name in given.keys() & CHECKS:
+        if name in checks:
+            raise BadKey(name, f"{name!r} is both in `checks` and beside it. Keep one.")
+        checks[name] = given.pop(name)
+    fields = {
+        "id": case_id,
+        **{name: _setting(name, value) for name, value in given.items()},
+        "checks": {name: _check(name, value) for name, value in checks.items()},
+    }
+    try:
+        return msgspec.convert(fields, EvalRow, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at ")
+        key = next(step for step in re.findall(r"\w+", place) if step != "checks")
+        written = (given | checks)[key]
+        wanted = _WANTED.get(key, "text")
+        raise BadKey(key, f"{key} must be {wanted}, not {written!r:.80}. {cause}.") from error
+
+
+def _is_filled(value: Any) -> bool:
+    return value is not None and not (isinstance(value, str) and not value.strip())
+
+
+def _setting(name: str, value: Any) -> Any:
+    if name == "mocks":
+        mocks = _structured(name, value)
+        return {tool: _mock(tool, m) for tool, m in mocks.items()} if type(mocks) is dict else mocks
+    if name == "user":
+        if isinstance(value, str) and re.match(r"\s*([\[{]|goal:)", value, re.I):
+            value = _structured(name, value)
+        return _fields(name, value, UserGoal.__struct_fields__) if type(value) is dict else value
+    if name in ("skip", "xfail"):
+        return _switch(value)
+    return _number(value)
+
+
+def _check(name: str, value: Any) -> Any:
+    if name in (*_TOOL_LISTS, *_TEXT_LISTS):
+        return _listed(name, value)
+    if name == "called":
+        is_spelt_out = isinstance(value, str) and re.search(r"\bname\"?:", value)
+        calls = _structured(name, value) if is_spelt_out else _listed(name, value)
+        return [
+            {"name": call} if isinstance(call, str) else _called(call)
+            for call in (calls if isinstance(calls, list) else [calls])
+        ]
+    if name == "max_calls":
+        return _structured(name, value)
+    return _switch(value) if name == "answers" else _number(value)
+
+
+def _called(call: Any) -> dict[str, Any]:
+    return _fields("called", call, Called.__struct_fields__, may_be_empty="result")
+
+
+def _mock(tool: str, mock: Any) -> Any:
+    if isinstance(mock, list) and mock:
+        return [_mock(tool, each) for each in mock]
+    if not isinstance(mock, dict):
+        raise BadKey(tool, f"the mock of {tool!r} must be {{returns: ...}} or {{raises: ...}}.")
+    return _fields(f"the mock of {tool!r}", mock, MockSpec.__struct_fields__, "returns")
+
+
+def _fields(
+    where: str, mapping: Any, known: tuple[str, ...], may_be_empty: str = ""
+) -> dict[str, Any]:
+    if not isinstance(mapping, dict):
+        example = f"such as `{known[1]}:`, not {mapping!r:.60}"
+        raise BadKey(where, f"{where} must have named fields, {example}.")
+    fields = {}
+    for written, value in mapping.items():
+        if (name := loosely(written)) not in known:
+            raise unknown_key(written, known, where)
+        if name in fields:
+            raise BadKey(written, f"{name!r} is there twice. Keep one.")
+        if _is_filled(value) or name == may_be_empty:
+            fields[name] = value
+    return fields
+
+
+def _listed(name: str, value: Any) -> Any:
+    """Prose is split only at line breaks, since it has commas of its own."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str):
+        if name == "output_contains" and isinstance(value, list):
+            return [str(each) if type(each) in (int, float) else each for each in value]
+        return value
+    text = value.strip()
+    if name in _TEXT_LISTS:
+        if re.fullmatch(r"""\[\s*["'].*["']\s*\]""", text, re.S):
+            return _structured(name, text)
+        return [line.strip() for line in text.splitlines() if line.strip()]
+    if text.startswith("["):
+        return _structured(name, text)
+    return [each.strip() for each in re.split(r"[,;|\n→]|-?>", text) if each.strip()] or [text]
+
+
+def _structured(name: str, value: Any) -> Any:
+    """A cell holds JSON or YAML, with or without the outer braces."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    is_bare_pairs = name == "max_calls" and not text.startswith("{") and "\n" not in text
+    try:
+        return jsonable(yaml_value(f"{{{text}}}" if is_bare_pairs else text, name))
+    except BadLine as error:
+        wanted = _WANTED.get(name, "a mapping")
+        raise BadKey(name, f"{name} must be JSON or YAML, {wanted}; {error.cause}") from error
+
+
+def _switch(value: Any) -> Any:
+    word = str(value).strip().lower()
+    return True if word in _YES else False if word in _NO else value
+
+
+def _number(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().removeprefix("$")
+    if found := re.fullmatch(r"(\d{1,3}(?:\.\d+)?)\s*%", text):
+        return float(found[1]) / 100
+    return f"0{text}" if text.startswith(".") else text

@@ -1,0 +1,31 @@
+"""A baseline that is fit to commit: no prompt, no result and no time of day."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from kensa.records.base import Record
+from kensa.records.provenance import Provenance
+
+BASELINE_SCHEMA = "kensa.baseline/1"
+
+_Count = Annotated[int, Meta(ge=0, le=10_000)]
+
+
+class BaselineCase(Record, frozen=True, kw_only=True, omit_defaults=True):
+    test: str
+    id: str
+    params: str = ""
+    passes: _Count
+    trials: _Count
+    """Those that say something about the agent."""
+    digest: str | None = None
+    prompt_digests: list[str] = []
+    costs_usd: list[Annotated[float, Meta(ge=0)]] = []
+    """Of each trial whose cost is known, sorted."""
+
+
+class Baseline(Record, frozen=True, kw_only=True):
+    schema: str = BASELINE_SCHEMA
+    provenance: Provenance = Provenance()
+    cases: list[BaselineCase]

@@ -1,0 +1,43 @@
+"""A row of a file that `load_evals` reads. Editors get their JSON Schema from this."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from kensa.records.base import Record
+from kensa.records.ideas import Checks, Mocks, Text
+
+
+class UserGoal(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A simulated user."""
+
+    goal: Text
+    persona: str | None = None
+    model: str | None = None
+    max_turns: Annotated[int, Meta(ge=1, le=1000)] | None = None
+
+
+class EvalRow(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """A case with its checks. Any other key must be named in load_evals(..., fields=[...])."""
+
+    id: str | int
+    input: Any = None
+    messages: list[dict[str, Any]] = []
+    tags: list[str] | str = []
+    checks: Checks = Checks()
+    trials: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    min_pass_rate: Annotated[float, Meta(ge=0, le=1)] | None = None
+    skip: Annotated[str | bool, Meta(description="Why the case is not run.")] = False
+    xfail: Annotated[str | bool, Meta(description="Why the case is expected to fail.")] = False
+    mocks: Mocks = {}
+    user: Annotated[
+        list[Text] | UserGoal | Text | None,
+        Meta(description="A list of the user's replies, or a simulated user's goal."),
+    ] = None
+
+
+class _Wrapped(Record, frozen=True, kw_only=True):
+    cases: list[EvalRow]
+
+
+CaseFile = list[EvalRow] | _Wrapped

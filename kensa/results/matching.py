@@ -1,0 +1,30 @@
+"""Finds each case of a run in its baseline, even if its test was renamed or moved."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from kensa.records.plan import CaseKey, PlannedCase, Shard
+from kensa.records.provenance import Scope
+from kensa.records.run import Case, Run
+
+
+def earlier_selves(
+    baseline: Run, cases: Sequence[PlannedCase], scope: Scope, shard: Shard | None
+) -> dict[CaseKey, Case]:
+    """The baseline's evals, each under the key that it has now if it has one."""
+    earlier = {case.key: case for case in baseline.cases if case.is_eval}
+    now = {case.key: case for case in cases if case.is_eval}
+    uses_then, uses_now = (Counter(key[1:] for key in side) for side in (earlier, now))
+    unmatched = {key[1:]: case for key, case in now.items() if key not in earlier}
+    for key, old in list(earlier.items()):
+        new = unmatched.get(key[1:])
+        if new is None or not uses_then[key[1:]] == uses_now[key[1:]] == 1:
+            continue
+        # In part of a suite the old test may still be there, and the id may be a coincidence.
+        if (scope.covers(old.test) and not shard) or not was_edited(old, new):
+            earlier[new.key] = earlier.pop(key)
+    return earlier
+
+
+def was_edited(old: PlannedCase, new: PlannedCase) -> bool:
+    return bool(old.digest and new.digest and old.digest != new.digest)

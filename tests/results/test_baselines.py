@@ -1,0 +1,133 @@
+"""What a comparison makes of edits and renames, of a baseline file, and of a rise in cost."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from kensa.core.errors import UsageError
+from kensa.records.provenance import Scope
+from kensa.records.run import Thresholds
+from kensa.reports import changes, overview
+from kensa.reports.junit import render_junit
+from kensa.results.baseline_file import write_baseline
+from kensa.results.build import build_run
+from kensa.results.cost_gate import cost_gate
+from kensa.results.store import load_baseline, load_run
+from made_runs import FILE, case, header, run, trial
+
+
+def changed(result):
+    return {each.id: each.change for each in result.comparison.changes}
+
+
+def test_an_edit_earns_no_improvement_and_excuses_no_regression():
+    before = run(*(case(id, t * 5, digest="1") for id, t in zip("abcd", "fppf", strict=True)))
+    now = zip("abcd", "pfpp", "2221", strict=True)
+    after = run(*(case(id, t * 5, digest=d) for id, t, d in now), baseline=before)
+    assert changed(after) == {"a": "edited", "b": "regressed", "c": "edited", "d": "improved"}
+    assert "p =" not in next(r.remark for r in changes.change_rows(after) if r.label == "a")
+    weakened = run(case("a", "ppppp", digest="2"), baseline=before)
+    assert weakened.comparison.pass_rate is None
+
+
+def test_what_weakened_cases_gain_hides_no_loss_of_the_others():
+    def suite(weak, others, digest):
+        edited = [case(f"w{n}", weak, digest=digest) for n in range(10)]
+        return [*edited, *(case(f"o{n}", others, digest="1") for n in range(10))]
+
+    after = run(*suite("ppppp", "pppff", "2"), baseline=run(*suite("fffff", "ppppp", "1")))
+    assert (after.comparison.suite_regressed, after.exit_code) == (True, 1)
+
+
+def test_a_renamed_test_is_matched_by_an_id_that_is_unique():
+    def named(test, *ids):
+        return [case(id, "ppppp", test=f"{FILE}::{test}") for id in ids]
+
+    before = run(*named("old", "a", "twice"), *named("other", "twice"))
+    broken = case("a", "fffff", test="tests/evals/test_moved.py::new")
+    after = run(broken, *named("new", "twice"), *named("other", "twice"), baseline=before)
+    found = [(each.id, each.change) for each in after.comparison.changes]
+    assert found == [("a", "regressed"), ("twice", "new"), ("twice", "gone")]
+
+
+@pytest.mark.parametrize(
+    ("scope", "gone"),
+    [
+        (Scope(paths=["tests/evals"]), {"b": "gone"}),
+        (Scope(paths=["tests/evals"], filtered=True), {}),
+        (Scope(paths=["tests/evals/test_other.py"]), {}),
+    ],
+)
+def test_a_case_that_was_not_asked_for_is_not_gone(scope, gone):
+    after = run(case("a", "p"), baseline=run(case("a", "p"), case("b", "p")), scope=scope)
+    assert (changed(after), after.comparison.left_out) == (gone, 1 - len(gone))
+
+
+def test_a_baseline_file_gates_as_its_run_does(tmp_path):
+    draw, file = random.Random(1), tmp_path / "baseline.json"
+
+    def suite():
+        return [case(f"c{n}", draw.choices("pppfse", k=5), digest=str(n)) for n in range(100)]
+
+    before, now = run(*suite()), suite()
+    write_baseline(before, file)
+    assert file.stat().st_size < 20_000
+    by_run, by_file = (run(*now, baseline=b).comparison for b in (before, load_baseline(str(file))))
+    assert by_file == replace(by_run, baseline=str(file), trial_duration_ms=None)
+
+    written = file.read_bytes()
+    write_baseline(replace(before, run_id="later", cases=before.cases[::-1]), file)
+    assert file.read_bytes() == written
+    with pytest.raises(UsageError, match="holds counts and no trials"):
+        load_run(str(file))
+    file.write_bytes(written.replace(b'"cases": [', b'"cases": [\n<<<<<<< HEAD'))
+    with pytest.raises(UsageError, match=r"damaged.*--baseline-file"):
+        load_baseline(str(file))
+
+
+def test_a_baseline_file_takes_a_whole_run_and_nobody_elses_place(tmp_path):
+    (file := tmp_path / "cases.json").write_text("[]")
+    with pytest.raises(UsageError, match="is no baseline file"):
+        write_baseline(run(case("a", "p")), file)
+    with pytest.raises(UsageError, match="is incomplete"):
+        write_baseline(run(case("a", "p", configured=5)), tmp_path / "new.json")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["[]"]
+
+
+def costing(*costs):
+    return [trial("p", cost_usd=cost) for cost in costs]
+
+
+@pytest.mark.parametrize(
+    ("after", "gate", "said"),
+    [
+        ([1.2] * 3, "within", "Passed"),
+        ([1.3] * 3, "exceeded", "rose from $1.00 to $1.30"),
+        ([0.5, 1, 3], "noise", "within noise"),
+        ([1, 1, None], "unknown", "cannot be judged"),
+    ],
+)
+def test_the_cost_gate(after, gate, said):
+    gated = replace(header(), thresholds=Thresholds(max_cost_increase=0.2))
+    before = run(case("a", costing(1, 1, 1)))
+    result = build_run(gated, [case("a", costing(*after))], baseline=before)
+    fails = gate in ("exceeded", "unknown")
+    assert (result.comparison.cost_gate, result.exit_code) == (gate, fails)
+    assert said in " ".join([str(overview.outcome(result)), *overview.reasons(result)])
+    assert (b"<failure" in render_junit(result)) == fails
+
+
+@pytest.mark.parametrize("trials", [1, 5])
+def test_the_cost_gate_seldom_mistakes_noise_and_sees_a_real_rise(trials):
+    draw = random.Random(trials)
+
+    def fires(rise):
+        def side(usual):
+            return costing(*(usual * draw.lognormvariate(0, 0.3) for _ in range(trials)))
+
+        usual = [draw.uniform(1, 5) for _ in range(20)]
+        return cost_gate([(side(each), side(each * rise)) for each in usual], 0.2) == "exceeded"
+
+    assert sum(fires(1.2) for _ in range(200)) <= 10
+    assert sum(fires(2) for _ in range(100)) >= 95

@@ -54,10 +54,22 @@ def test_a_version_1_recording_replays(project):
         assert statuses(project.kensa("replay", "--json").cases["no_receipt"]) == ["pass", "pass"]
 
 
+def test_a_version_1_bundle_replays_and_compares_with_its_baseline_file(project):
+    bundle, baseline = (STORED / "v1_shared" / name for name in ("run.zip", "baseline.json"))
+    project.write("tests/evals/test_returns.py", (STORED / "v1_eval.py").read_text())
+    with readme_project(project, pages=[]):
+        replayed = project.kensa("replay", bundle, "--json").cases["no_receipt"]
+    assert statuses(replayed) == ["pass", "pass"]
+    # A digest that drifted would mark every committed baseline's cases as edited.
+    assert f'"digest":"{replayed["digest"]}"' in baseline.read_text()
+    compared = project.kensa("compare", baseline, bundle, "--json").json
+    assert (compared["shared_cases"], compared["changes"], compared["differences"]) == (1, [], [])
+
+
 def test_the_stored_name_of_each_event_is_pinned():
     assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
         *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),
-        *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded"),
+        *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded", "AgentAsked"),
     }
 
 

@@ -119,7 +119,14 @@ _ROWS = (
     Option(
         "min_suite_pass_rate", "rate", "Fail only if the mean pass rate is lower.", "R", "Gates"
     ),
-    Option("baseline", "text", "Fail only on a regression from this run or file.", "RUN", "Gates"),
+    Option(
+        "baseline",
+        "text",
+        "Fail only on a regression from this run or file.",
+        "RUN",
+        "Gates",
+        may_change_on_resume=True,  # A resume holds it to the request's, as 0.1.0 stored it.
+    ),
     Option(
         "max_cost_increase",
         "fraction",

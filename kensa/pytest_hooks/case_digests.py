@@ -13,6 +13,7 @@ import pytest
 from kensa.core.digests import digest_of
 from kensa.core.jsonable import jsonable
 from kensa.evals.case import KensaCase
+from kensa.pytest_hooks import private
 
 # These say how a case is run or filed, and not what passes it.
 _NOT_ASKED = frozenset({"tags", "trials", "min_pass_rate", "skip", "xfail"})
@@ -23,12 +24,14 @@ def case_digest(item: pytest.Item) -> str | None:
     """Of its fields and of its test's body, whatever the test's name, layout and comments."""
     if not isinstance(item, pytest.Function):
         return None
-    params = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    rows = [
+    params = private.Call(item.callspec).params.values() if hasattr(item, "callspec") else ()
+    rows: list[Any] = [
         {name: value for name, value in case.row.items() if name not in _NOT_ASKED}
         for case in params
         if isinstance(case, KensaCase)
     ]
+    # Such as an expected answer. Any other parameter shows in the case's name, or has no value.
+    rows += [each for each in params if isinstance(each, dict | list | tuple)]
     return digest_of([_steady(jsonable(rows)), _body_digest(inspect.unwrap(item.function))])
 
 

@@ -1,11 +1,10 @@
 """Turns the rows of a file into cases."""
 
-import contextlib
 import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -27,20 +26,21 @@ def load_cases(
     hold them, if they are called something else.
     """
     __tracebackhide__ = True
-    with loading(path, sys._getframe(1)) as file:
-        return _cases_in(file, id, input)
+    return load_with(lambda file: _cases_in(file, id, input), path, sys._getframe(1))
 
 
-@contextlib.contextmanager
-def loading(path: str | os.PathLike[str], caller: FrameType) -> Iterator[Path]:
+def load_with(
+    read: Callable[[Path], list[KensaCase]], path: str | os.PathLike[str], caller: FrameType
+) -> list[KensaCase]:
     __tracebackhide__ = True
     source = caller.f_globals.get("__file__")
     file = (Path(source).parent if source else Path()).joinpath(path).resolve()
     try:
-        yield file
+        cases = read(file)
     except UsageError as error:
         raise UsageError(str(error)) from None  # Kensa's own frames would bury the message.
     _loaded.add(file)
+    return cases
 
 
 def loaded_files() -> list[Path]:

@@ -13,7 +13,7 @@ from kensa.core.errors import UsageError
 from kensa.evals.case import KensaCase
 from kensa.evals.checks import contradictions, mock_faults, set_checks
 from kensa.evals.declared import Declared
-from kensa.evals.load_cases import cases_of, loading
+from kensa.evals.load_cases import cases_of, load_with
 from kensa.evals.row_values import CHECKS, SETTINGS, BadKey, read_row, unknown_key
 from kensa.records.case_file import EvalRow
 from kensa.tables.columns import Row, loosely
@@ -29,8 +29,7 @@ def load_evals(path: str | os.PathLike[str], *, fields: Iterable[str] = ()) -> l
     """
     __tracebackhide__ = True
     own = [fields] if isinstance(fields, str) else list(fields)
-    with loading(path, sys._getframe(1)) as file:
-        return _evals_in(file, own)
+    return load_with(lambda file: _evals_in(file, own), path, sys._getframe(1))
 
 
 def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:

@@ -70,12 +70,18 @@ def ran(tmp_path_factory):
         project.write("tests/evals/test_debugging.py", examples("docs/debugging.md", "python")[0])
         project.write("tests/evals/rows.yaml", ROWS)
         project.write("tests/evals/test_rows.py", TESTS)
+        project.write("tests/evals/typo.csv", "id,input,nevr\na,Hi,issue_refund")
+        project.write("tests/evals/test_error_typo.py", TESTS.replace("rows.yaml", "typo.csv"))
         reports = ("--junit", "junit.xml", "--markdown", "run.md", "--html", "run.html")
         yield project, project.evaluate(*reports)
 
 
 def test_each_row_gets_the_verdict_of_its_checks(ran):
     cases = ran[1].cases
+    (typo,) = cases.pop("tests/evals/test_error_typo.py")["trials"]
+    assert typo["message"].startswith(
+        "tests/evals/test_error_typo.py:5: tests/evals/typo.csv, line"
+    )
     expected = {name: name.removeprefix("test_").partition("_")[0] for name in cases}
     expected |= dict.fromkeys(["old_order", "new_order", "confirms"], "pass")
     assert {name: case["verdict"] for name, case in cases.items()} == expected
@@ -108,7 +114,7 @@ def test_properties_reach_the_result_and_the_reports(ran):
 
 
 def test_plain_pytest_applies_the_checks_too(ran):
-    done = ran[0].pytest("tests/evals", "-k", "fail_called or old_order or skipped")
+    done = ran[0].pytest("--ignore-glob=*typo.py", "-k", "fail_called or old_order or skipped")
     assert "1 failed, 1 passed, 1 skipped" in done.out
     assert "tests/evals/rows.yaml:2: the check `called` failed" in done.out
 

@@ -15,7 +15,15 @@ from kensa.core.files import encode
 from kensa.core.secrets import MASK, may_hold_secret, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
-from kensa.traces.calls import CAPTURED, OFFERED_TOOLS, REJECTED, UNKNOWN_CALLS, UNSEEN_CALLS
+from kensa.traces.calls import (
+    CAPTURED,
+    OFFERED_TOOLS,
+    RECORDED_WAIT_NS,
+    REJECTED,
+    REPLAYED,
+    UNKNOWN_CALLS,
+    UNSEEN_CALLS,
+)
 from kensa.wire.exchange import TOKEN_HEADERS, WireReply, WireRequest, inflate, lower_case
 from kensa.wire.failures import describe, error_text, retry_after_s
 from kensa.wire.framing import is_binary
@@ -47,7 +55,9 @@ class ModelRequest:
         self._sink = sink
         self._route = route
         self._reply: WireReply | None = None
-        self._heard_ns = 0
+        self._sent_ns, self._heard_ns = clock.now_ns(), 0
+        self._is_replayed = False
+        self._waited_ns: tuple[int, int] | None = None
         for credential in credentials_in(request, route.body):
             remember(credential)
         self.request = _storable(request.body.decode("utf-8", "replace"))
@@ -70,6 +80,13 @@ class ModelRequest:
         if owner != "test":
             name, label = f"{api.operation} {route.model}", f"model call {route.model}"
             self._span = LiveSpan(sink, owner, name, attributes, label=label)
+
+    def replayed(self, waited_ns: tuple[int, int] | None) -> None:
+        """A recording will answer it."""
+        self._is_replayed, self._waited_ns = True, waited_ns
+        if self._span:
+            self._span.attributes[REPLAYED] = True
+            self._span.attributes |= {RECORDED_WAIT_NS: list(waited_ns)} if waited_ns else {}
 
     def unanswered(self, error: BaseException, *, cut_off: bool) -> None:
         if not self.is_over:
@@ -146,6 +163,10 @@ class ModelRequest:
         if self._span:
             self._span.attributes |= attributes
             self._span.end(error, at_ns=self._heard_ns)
+        else:
+            self._sink.tests_own_calls.append(self._is_replayed)
+        live_ns = (self._sent_ns, self._heard_ns)
+        outcome["waited_ns"] = self._waited_ns if self._is_replayed else live_ns
         self._sink.exchanged(
             Exchange(
                 actor=self.actor, method="POST", path=self.path, request=self.request, **outcome

@@ -6,7 +6,7 @@ import json
 import re
 import threading
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -56,26 +56,39 @@ def storable(exchange: Exchange) -> Exchange:
 class Replay:
     """Serves every request, or fails the trial. Requests may come in any order."""
 
-    def __init__(self, recording: Sequence[Exchange], ignored: Sequence[str]) -> None:
+    is_strict = True
+    """Whether no model request may leave the trial, by any route."""
+    needs_sure_values = False
+    """Whether to refuse a reply that may repeat an ignored value which is now another."""
+
+    def __init__(
+        self, recording: Sequence[Exchange], ignored: Sequence[str], withheld: Container[int] = ()
+    ) -> None:
+        """The requests at the places that are `withheld` match, and get no reply."""
+        self.miss: Miss | None = None
         self._ignored = [re.compile(pattern) for pattern in ignored]
         self._fresh = FreshValues(self._ignored)
         self._lock = threading.RLock()
         self._asked: Counter[Actor] = Counter()
         self._replies = [each.response or _binary_text(each) for each in recording]
         self._is_the_models = functools.cache(self._is_in_a_reply)
-        self._unserved: dict[tuple[Actor, Fields], deque[Exchange]] = {}
-        for exchange in recording:
+        self._unserved: dict[tuple[Actor, Fields], deque[Exchange | None]] = {}
+        for place, exchange in sorted(enumerate(recording), key=lambda each: each[0] in withheld):
             fields = self._fields(exchange.actor, exchange.path, exchange.request)
             key = (exchange.actor, ignoring(fields, self._ignored))
-            self._unserved.setdefault(key, deque()).append(exchange)
+            self._unserved.setdefault(key, deque()).append(None if place in withheld else exchange)
 
-    def take(self, actor: Actor, path: str, request: str) -> Found | str:
-        """The reply, or a message that fails the trial."""
-        found = self.find(actor, path, request)
-        return _explained(found, path) if isinstance(found, Miss) else found
+    def take(self, actor: Actor, path: str, request: str) -> Found | str | None:
+        """The reply, or a message that fails the trial, or None to send the request."""
+        if not isinstance(found := self.find(actor, path, request), Miss):
+            return found
+        self.miss = self.miss or found
+        return explained(found, path)
 
-    def find(self, actor: Actor, path: str, request: str, *, sure: bool = False) -> Found | Miss:
-        """If `sure`, no reply that may repeat an ignored value which is now another."""
+    def close(self) -> None:
+        pass
+
+    def find(self, actor: Actor, path: str, request: str) -> Found | Miss:
         fields = self._fields(actor, path, request)
         with self._lock:
             self._asked[actor] += 1
@@ -86,13 +99,17 @@ class Replay:
             exchange = replies.popleft()
             if not replies:
                 del self._unserved[key]
+            if exchange is None:
+                return miss(code="withheld")
             # Whichever step masked it, and whenever, has left one more mask in it.
             if (exchange.response + exchange.response_base64).count(MASK) > exchange.literal_masks:
                 return miss(code="masked")
             if self._ignored:
                 self._fresh.learn(self._fields(actor, exchange.path, exchange.request), fields)
             exchange, is_sure = self._fresh.put_into(exchange)
-            return miss(code="unsure_value") if sure and not is_sure else (exchange, bool(replies))
+            if self.needs_sure_values and not is_sure:
+                return miss(code="unsure_value")
+            return exchange, bool(replies)
 
     def _key(self, actor: Actor, fields: Fields) -> tuple[Actor, Fields]:
         if (key := (actor, ignoring(fields, self._ignored))) in self._unserved:
@@ -132,11 +149,17 @@ def _binary_text(exchange: Exchange) -> str:
     return json.dumps(frames_of(base64.b64decode(exchange.response_base64)).documents)
 
 
-def _explained(miss: Miss, path: str) -> str:
+def explained(miss: Miss, path: str) -> str:
     if miss.code == "masked":
         return (
             f"The recorded reply to {miss.whose} from {path} held a secret, which was "
             "masked, so it is not what the model said. Run this case with `kensa eval`."
+        )
+    if miss.code == "unsure_value":
+        return (
+            f"Recorded reply {miss.request} to {miss.whose} repeats an ignored value, and today's "
+            "cannot be put in its place: it is too short to be told from other text, stands for "
+            "two values, or is in a binary stream. Have the tool return a fixed value."
         )
     if miss.code != "differs":
         return (

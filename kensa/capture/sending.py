@@ -76,13 +76,16 @@ class Sending:
         sink.did_io(f"sent a request to {request.host}", explained=is_explained)
         if route:
             self.captured = ModelRequest(sink, request, route)
-            self.served = _recorded(sink, self.captured) if sink.replaying else None
+            self.served = _recorded(sink, self.captured)
         elif reaches_model(request):
             reach_model(sink, f"{request.host}{request.path}")
 
 
-def _recorded(sink: Sink, captured: ModelRequest) -> Served:
+def _recorded(sink: Sink, captured: ModelRequest) -> Served | None:
     found = sink.recorded_reply(captured.actor, captured.path, captured.request)
+    if found is None:
+        return None
+    captured.replayed(None if isinstance(found, str) else found[0].waited_ns)
     no_retry = {"x-should-retry": "false"}
     if isinstance(found, str):
         # An exception from here would be taken for a lost connection, and retried.

@@ -38,10 +38,13 @@ class Sink:
     """Any thread may call a method, and none raises unless it says so."""
 
     replaying = False
+    """True if no model request may be sent."""
     has_gateway = False
 
     def __init__(self) -> None:
         self.history = History()
+        self.tests_own_calls: list[bool] = []
+        """Whether each was replayed. They have no spans by which to count them."""
         self.decorated_tools: set[str] = set()
         self.refused: dict[object, Callable[[], None]] = {}
         """Ends each request that was refused with a body that is yet to be read, or never is."""
@@ -82,9 +85,13 @@ class Sink:
     def awaits_entry(self, helper: object, name: str | None) -> None:
         """A recording helper was made, or (with no name) put to use."""
 
-    def recorded_reply(self, actor: Actor, path: str, request: str) -> tuple[Exchange, bool] | str:
-        """In a replay: the reply, and whether the request was sent again; or why there is none."""
-        return self.refuse(f"A child process sent a model request to {path}")
+    def recorded_reply(
+        self, actor: Actor, path: str, request: str
+    ) -> tuple[Exchange, bool] | str | None:
+        """The reply, and whether the request was sent again; or why it fails; or None to send."""
+        if self.replaying:
+            return self.refuse(f"A child process sent a model request to {path}")
+        return None
 
     def refuse(self, what: str) -> str:
         """Fail the replay for a request that it cannot serve, and return the message."""

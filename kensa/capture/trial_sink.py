@@ -48,12 +48,12 @@ class TrialSink(Sink):
         remote: RemoteAgents | None = None,
     ) -> None:
         super().__init__()
+        self.replaying = replay is not None and replay.is_strict
         # With none, a child's model requests would leave a replay, and be paid for.
-        self.has_gateway = gateway or replay is not None
+        self.has_gateway = gateway or self.replaying
         self.remote = remote
         self._gateway: Gateway | None = None
         self._starting_gateway = threading.Lock()
-        self.replaying = replay is not None
         self.runs: list[AgentCall] = []
         self.offers: set[bytes] = set()
         """Each different description of its tools that the agent sent."""
@@ -65,7 +65,7 @@ class TrialSink(Sink):
         self.revision = object()
         """Replaced at each change to the spans. Unlike a count, it needs no lock."""
         self._listener = listener
-        self._replay = replay
+        self.replay = replay
         self._blame = blame
         self._spans: dict[Owner, dict[str, LiveSpan | Span]] = {
             owner: {} for owner in (*_ACTORS, "stray")
@@ -195,9 +195,10 @@ class TrialSink(Sink):
         elif self.owner() == "agent":
             self.unentered[helper] = name
 
-    def recorded_reply(self, actor: Actor, path: str, request: str) -> tuple[Exchange, bool] | str:
-        assert self._replay
-        found = self._replay.take(actor, path, request)
+    def recorded_reply(
+        self, actor: Actor, path: str, request: str
+    ) -> tuple[Exchange, bool] | str | None:
+        found = self.replay.take(actor, path, request) if self.replay else None
         if isinstance(found, str):
             self._blame(Fault(kind="replay", code="not_recorded", message=found))
         return found

@@ -57,6 +57,10 @@ def evaluate(
     no_capture: Annotated[
         bool, _switch("-s", "One trial at a time, on the terminal, with no timeout.", "Debugging")
     ] = False,
+    cached: Annotated[
+        str | None,
+        _value("RUN", "Serve unchanged model requests from this run's recordings.", "Control"),
+    ] = None,
     failed: Annotated[
         bool, _switch("--failed", "Only the cases that failed the latest run.", "Control")
     ] = False,
@@ -96,6 +100,7 @@ def evaluate(
         post_mortem=debugging.post_mortem,
         shard=shard,
         baseline=flags["baseline"],
+        cached=cached,
         failed=failed,
         resume=resume or resume_run is not None,
         resume_run=resume_run,

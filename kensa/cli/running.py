@@ -23,6 +23,7 @@ from kensa.reports.terminal import emit_line
 from kensa.reports.wording import line
 from kensa.results.state import RunState
 from kensa.results.store import configured_baseline, encode_run, load_run
+from kensa.runner.cached import load_cache, serve_from
 from kensa.runner.host_process import HostProcess
 from kensa.runner.jobs import Job, new_job
 from kensa.runner.link import Link, signals_to
@@ -41,6 +42,7 @@ class EvalCommand:
     pytest_args: list[str]
     shard: str | None
     baseline: str | None
+    cached: str | None
     failed: bool
     resume: bool
     resume_run: str | None
@@ -57,6 +59,7 @@ class EvalCommand:
             shard=parse_shard(self.shard) if self.shard else None,
             baseline=self.baseline or (None if self.resume else configured_baseline(settings)),
             post_mortem=self.post_mortem,
+            cached=self.cached,
         )
 
 
@@ -141,7 +144,10 @@ def _new_job(command: EvalCommand) -> tuple[Job, ReportFiles]:
         ReportFiles(named, baseline=command.baseline).remove_earlier_reports()
         raise
     files = ReportFiles(settings, baseline=settings.baseline)
-    files.remove_earlier_reports()
+    try:
+        cache = None if command.cached is None else load_cache(command.cached)
+    finally:  # Only now, since it may be one of them.
+        files.remove_earlier_reports()
     if command.flags["max_cost_increase"] is not None and not settings.baseline:
         raise UsageError("--max-cost-increase needs a baseline. Give --baseline too.")
     paths_given = command.flags["paths"] is not None
@@ -151,6 +157,8 @@ def _new_job(command: EvalCommand) -> tuple[Job, ReportFiles]:
         paths_given=paths_given,
         recorded=command.recorded,
     )
+    if command.cached is not None:
+        serve_from(cache, job)
     return job, files
 
 

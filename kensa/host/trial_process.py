@@ -12,8 +12,9 @@ from typing import NoReturn
 import pytest
 from msgspec.structs import replace
 
+from kensa.capture.partial_replay import read_recording, replay_for
+from kensa.capture.replay import Replay
 from kensa.core.errors import UsageError
-from kensa.core.files import read_lines
 from kensa.host.fork_hygiene import flush_before_exit
 from kensa.host.supervised import SupervisedDriver
 from kensa.host.trial_log import StatusFiles, TrialLog
@@ -23,9 +24,8 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import TrialOutcome
 from kensa.records.control import Serve, StartTrial, TrialBegan, TrialEnded
-from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, TrialEvent, TrialFinished
+from kensa.records.events import TrialFinished
 from kensa.records.plan import PlannedCase, case_key
-from kensa.records.span import Exchange
 from kensa.records.trial import Fault, Trial
 from kensa.results.lost_trials import not_collected
 
@@ -135,10 +135,10 @@ def _run(
     channel.send(TrialBegan())
     log = TrialLog(order, channel, status)
     fault = None
-    if isinstance(recording := _recording(order), Trial):
-        trial = recording
+    if isinstance(replay := _replay(order, driver.settings.replay_ignore), Trial):
+        trial = replay
     elif item := driver.item_for(order.id):
-        outcome = TrialOutcome(item, planned_trial(item), driver.settings, log, recording)
+        outcome = TrialOutcome(item, planned_trial(item), driver.settings, log, replay)
         if driver.order.terminal is None:
             status.dump_stack_after(outcome.timeout_s)
         trial, fault = _run_item(driver, outcome, reuse=reuse)
@@ -178,15 +178,15 @@ def _run_item(
     return replace(trial, warnings=warnings), fault
 
 
-def _recording(order: StartTrial) -> list[Exchange] | Trial | None:
-    """Or the trial's outcome, if its recording cannot be read."""
-    if order.recording is None:
+def _replay(order: StartTrial, ignored: list[str]) -> Replay | Trial | None:
+    """Or the trial's outcome, if it needs a recording that cannot be read."""
+    if (serving := order.recording) is None:
         return None
-    path = Path(order.recording)
     try:
-        if not (events := list(read_lines(path, TrialEvent, EVENTS_SCHEMA))):
-            raise UsageError(f"{path} is damaged: it holds no whole line.")
+        recording = read_recording(serving)
     except UsageError as error:
+        if serving.mode == "cache":
+            return replay_for(serving, None, ignored)
         return Trial(
             index=order.id.index,
             status="error",
@@ -194,7 +194,7 @@ def _recording(order: StartTrial) -> list[Exchange] | Trial | None:
             error_code="damaged_recording",
             message=f"{error} This trial cannot be replayed. Record again with `kensa eval`.",
         )
-    return [event.exchange for event in events if isinstance(event, ExchangeEnded)]
+    return replay_for(serving, recording, ignored)
 
 
 def _modules_after(count: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import os
 import traceback
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from kensa.capture.replay import Replay
 from kensa.core import clock
 from kensa.core.errors import KensaError, UsageError
 from kensa.core.text import clip
@@ -20,7 +20,6 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.properties import properties_of
 from kensa.records.plan import PlannedTrial
 from kensa.records.settings import Settings
-from kensa.records.span import Exchange
 from kensa.records.trial import ErrorKind, Fault, Status, Trial
 from kensa.trial.open_trial import Listener, OpenTrial, current_trial, provider_fault
 
@@ -53,7 +52,7 @@ class TrialOutcome:
         planned: PlannedTrial,
         settings: Settings,
         listener: Listener | None = None,
-        recording: Sequence[Exchange] | None = None,
+        replay: Replay | None = None,
     ) -> None:
         self.item = item
         self.planned = planned
@@ -65,9 +64,7 @@ class TrialOutcome:
         self._phases: list[_Phase] = []
         self._log = ""
         self._started = clock.monotonic()
-        self.trial = OpenTrial(
-            settings, planned.case.marker, listener=listener, recording=recording
-        )
+        self.trial = OpenTrial(settings, planned.case.marker, listener=listener, replay=replay)
 
     def unshare_cases(self) -> None:
         params = self.item.callspec.params if hasattr(self.item, "callspec") else {}

@@ -5,6 +5,7 @@ from typing import Literal
 from kensa.records.base import Tagged
 from kensa.records.events import Hinted, Request, TrialMoved, Warned
 from kensa.records.plan import PlannedCase
+from kensa.records.reuse import Serving
 from kensa.records.run import Notice
 from kensa.records.trial import Fault, Trial, TrialId
 
@@ -34,7 +35,7 @@ class StartTrial(Tagged, frozen=True, kw_only=True):
     slot: int
     log: str | None
     """Where to write the trial's events, if anywhere."""
-    recording: str | None = None
+    recording: Serving | None = None
     """The log whose model replies are to be served again."""
 
 

@@ -26,6 +26,8 @@ class Request(Record, frozen=True, kw_only=True):
     only: list[CaseKey] | None = None
     shard: Shard | None = None
     baseline: str | None = None
+    cached: str | None = None
+    """The run whose recordings serve this one."""
     key_variables: list[str] = []
     """The names of the model API keys that were set, since the judge chooses by them."""
     skips_smoke: bool = False

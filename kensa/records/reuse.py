@@ -6,6 +6,18 @@ from kensa.records.base import Record
 from kensa.records.span import Actor
 
 
+class Serving(Record, frozen=True, kw_only=True):
+    """A recording, and how a trial is to use it."""
+
+    log: str
+    mode: Literal["replay", "cache", "probe", "keep"] = "replay"
+    """The last two are those of `kensa blame`."""
+    kept: int = 0
+    """How many of the agent's replies `keep` serves."""
+    was_cut_off: bool = False
+    """True if its trial hung or crashed, and so the log has no ending."""
+
+
 class Difference(Record, frozen=True, kw_only=True):
     place: str
     """Such as `messages[2].content`."""
@@ -18,7 +30,14 @@ class Miss(Record, frozen=True, kw_only=True):
     """Why a request could not be served from the recording."""
 
     code: Literal[
-        "differs", "not_recorded", "masked", "unsure_value", "no_recording", "stored_conversation"
+        "differs",
+        "not_recorded",
+        "masked",
+        "unsure_value",
+        "withheld",
+        "unasked",
+        "no_recording",
+        "stored_conversation",
     ]
     actor: Actor = "agent"
     request: int = 1

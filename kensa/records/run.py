@@ -92,6 +92,11 @@ class Summary(Record, frozen=True, kw_only=True):
     confirming_trials: int = 0
     confirming_cost_usd: float | None = 0.0
     """All that they cost. Of the other figures, only `known_spend_usd` includes it."""
+    cached_calls: int = 0
+    """Model calls that a recording answered. They are in each cost, and in no spend."""
+    live_calls: int = 0
+    saved_usd: float | None = 0.0
+    """What the cached calls would have cost."""
 
 
 class RunHeader(Record, frozen=True, kw_only=True):
@@ -121,6 +126,10 @@ class RunHeader(Record, frozen=True, kw_only=True):
     """How to name the baseline in a command."""
     provenance: Provenance = Provenance()
     scope: Scope = Scope()
+    cached_from: str | None = None
+    """The run that `--cached` named."""
+    shard_runs: list[str] = []
+    """Of a merged run: the runs that hold its trials' logs."""
 
 
 class Run(RunHeader, frozen=True, kw_only=True):

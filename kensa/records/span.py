@@ -41,3 +41,5 @@ class Exchange(Record, frozen=True, kw_only=True):
     """How often the reply itself said `[secret]`. With any more, masking has changed it."""
     broken_by: str | None = None
     """What went wrong, if the connection failed partway through the body."""
+    waited_ns: tuple[int, int] | None = None
+    """From when until when the model was at work. A reply that is served again keeps this."""

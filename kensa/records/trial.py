@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from kensa.records.base import Record
+from kensa.records.reuse import Miss
 
 Status = Literal["pass", "fail", "skip", "error"]
 ErrorKind = Literal[
@@ -73,6 +74,8 @@ class Step(Record, frozen=True, kw_only=True):
     """The tool calls among the steps that were left out after this one."""
     mocked: bool = False
     """True for a tool call that a mock answered."""
+    replayed: bool = False
+    """True for a model call that a recording answered."""
 
 
 class Judgement(Record, frozen=True, kw_only=True):
@@ -119,7 +122,14 @@ class Evidence(Record, frozen=True, kw_only=True):
     user_cost_usd: float | None = 0.0
     """What a simulated user cost."""
     known_spend_usd: float = 0.0
-    """The priced calls of agent, judge and simulated user together."""
+    """The priced calls of agent, judge and simulated user together, unless replayed."""
+    cached_calls: int = 0
+    """The model calls, by any of those, that a recording answered."""
+    live_calls: int = 0
+    saved_usd: float | None = 0.0
+    """What the cached calls would have cost."""
+    miss: Miss | None = None
+    """The first request that its recording could not serve."""
     unpriced: list[str] = []
     """Why some spend is unknown, such as "'my-model' has no price"."""
     duration_ms: float | None = None

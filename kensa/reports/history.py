@@ -32,6 +32,8 @@ def print_runs(console: Console, runs: Sequence[Overview]) -> None:
         verdicts = Text(overview.verdict_counts(run.summary))
         if run.replay_of:
             verdicts.append(f" (replay of {wording.line(run.replay_of)})", "dim")
+        elif run.summary.cached_calls:
+            verdicts.append(" (cached)", "dim")
         if run.shard:
             verdicts.append(f" (shard {run.shard.index}/{run.shard.count})", "dim")
         if ran := _ran(run):

@@ -153,6 +153,12 @@ def notices(run: Run) -> list[str]:
             f"This is a replay of {line(run.replay_of)}: model and judge replies came from its "
             "recording, and the agent's tools ran again.",
         )
+    elif run.summary.cached_calls:
+        found.insert(
+            0,
+            f"Cached trials {_saving(run.summary)}, but are no fresh sample and cannot show drift "
+            "at the provider.",
+        )
     warned: defaultdict[str, dict[CaseKey, None]] = defaultdict(dict)
     for case in run.cases:
         for trial in case.trials:
@@ -186,6 +192,8 @@ def figures(run: Run) -> list[tuple[str, str]]:
         rows.append(("Left out", f"{left_out}, for errors that are not the agent's"))
     if any(case.is_eval and case.trials for case in run.cases):
         rows.append(("Recorded cost" if run.replay_of else "Cost", _cost(summary)))
+    if run.cached_from:
+        rows.append(("Cached", _cached(summary, line(run.cached_from))))
     per_trial = []
     if (cost := summary.trial_cost_usd) and cost.p95:
         per_trial.append(f"{dollars(cost.median)} median, {dollars(cost.p95)} p95")
@@ -220,10 +228,24 @@ def _reliability(run: Run) -> list[tuple[str, str]]:
     ]
 
 
+def _saving(summary: Summary) -> str:
+    saved = summary.saved_usd
+    return f"saved {count(summary.cached_calls, 'call') if saved is None else dollars(saved)}"
+
+
+def _cached(summary: Summary, source: str) -> str:
+    calls = count(summary.cached_calls + summary.live_calls, "model call")
+    return (
+        f"{summary.cached_calls:,} of {calls}, from {source}; {_saving(summary)}, "
+        f"and spent {dollars(summary.known_spend_usd)} on {count(summary.live_calls, 'live call')}"
+    )
+
+
 def _cost(summary: Summary) -> str:
     others = (("judge", summary.judge_cost_usd), ("simulated user", summary.user_cost_usd))
     costs = [("agent", summary.cost_usd), *(entry for entry in others if entry[1] != 0)]
     text = ", ".join(f"{who} {dollars(cost)}" for who, cost in costs)
-    if summary.known_spend_usd and any(cost is None for _, cost in costs):
-        text += f" (at least {dollars(summary.known_spend_usd)} in all)"
+    known_usd = summary.known_spend_usd + (summary.saved_usd or 0.0)
+    if known_usd and any(cost is None for _, cost in costs):
+        text += f" (at least {dollars(known_usd)} in all)"
     return text

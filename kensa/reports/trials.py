@@ -54,6 +54,14 @@ def properties_text(trial: Trial) -> str:
 def trial_notes(trial: Trial) -> list[str]:
     notes = [f"Warning: {line(warning)}" for warning in trial.warnings]
     notes += [f"Cost unknown: {line(reason)}" for reason in trial.unpriced]
+    if (miss := trial.miss) and miss.differences and trial.error_kind != "replay":
+        first = miss.differences[0]
+        notes.append(
+            line(
+                f"Live from request {miss.request} by {miss.whose}: {first.place} was "
+                f"{first.recorded} and is now {first.now}."
+            )
+        )
     if trial.omitted_steps:
         note = f"{count(trial.omitted_steps, 'step')} did not fit in the result"
         in_brief = any(step.omitted_calls for step in trial.steps)
@@ -84,6 +92,8 @@ def _step(step: Step) -> StepLine:
     facts += ["mocked"] if step.mocked else _tokens(step)
     if step.cost_usd:
         facts.append(dollars(step.cost_usd))
+    if step.replayed:
+        facts.append("replayed")
     texts: list[tuple[str, Any]] = [*map(_sent, step.sent)]
     if step.offered_tools is not None:
         texts.append((OFFERED, ", ".join(step.offered_tools) or "none"))

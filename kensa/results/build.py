@@ -10,6 +10,7 @@ from kensa.records.comparison import Comparison
 from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case, Notice, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
+from kensa.results import cache_misses
 from kensa.results.causes import diagnosed
 from kensa.results.comparison import compare_runs
 from kensa.results.notices import notices_of, with_notices
@@ -26,7 +27,7 @@ _PART_BASELINE = Notice(
     message="The baseline is incomplete or one shard, so the cases that it lacks count as new.",
 )
 # These are made afresh whenever a stored run is merged or compared.
-_ABOUT_GATES = (_LEFT_TO_MERGE.code, _PART_BASELINE.code)
+_MADE_AFRESH = (_LEFT_TO_MERGE.code, _PART_BASELINE.code, *cache_misses.CODES)
 
 _EXIT_CODE_OF_STOP: dict[StopReason, ExitCode] = {
     "budget": ExitCode.CUT_SHORT,
@@ -68,7 +69,9 @@ def build_run(
         result = _judge(case, trials, header.thresholds, gates)
         judged.append(replace(result, confirming_trials=confirming.get(case.key, [])))
 
-    notices = [each for each in notices_of(header) if each.code not in _ABOUT_GATES]
+    notices = [each for each in notices_of(header) if each.code not in _MADE_AFRESH]
+    if header.cached_from:
+        notices += cache_misses.notices_of_misses([t for _, trials in cases for t in trials])
     if header.shard and (comparison or too_low is not None):
         notices.append(_LEFT_TO_MERGE)
     if baseline and (baseline.shard or not baseline.complete):

@@ -59,6 +59,9 @@ def merge_shards(
         baseline_reference=baseline_reference,
         provenance=shards[0].provenance,
         scope=shards[0].scope,
+        cached_from=", ".join(dict.fromkeys(s.cached_from for s in shards if s.cached_from))
+        or None,
+        shard_runs=[s.run_id for s in shards if any(t.log for c in s.cases for t in c.trials)],
     )
     cases = [case for shard in shards for case in shard.cases]
     return judge_again(with_notices(header, notices), cases, baseline)

@@ -99,6 +99,9 @@ def summarise(
         retry_cost_usd=_total(trial.retry_cost_usd for trial in every_trial),
         trial_cost_usd=spread_of(trial.cost_usd for trial in counted),
         trial_duration_ms=spread_of(trial.duration_ms for trial in counted),
+        cached_calls=sum(trial.cached_calls for trial in every_trial),
+        live_calls=sum(trial.live_calls for trial in (*every_trial, *confirming)),
+        saved_usd=_total(trial.saved_usd for trial in every_trial),
         confirming_trials=len(confirming),
         confirming_cost_usd=_total(
             cost

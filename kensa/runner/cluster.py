@@ -108,7 +108,8 @@ class ClusterLink(Link):
     def send(self, order: Order) -> None:
         if isinstance(order, StartTrial):
             # As an argument: Ray writes the variables of a runtime environment to its logs.
-            task = self._running[order.id] = self._task.remote(self._order, self._variables, order)
+            task = self._task.remote(self._order, self._variables, order, _recorded(order))
+            self._running[order.id] = task
             threading.Thread(target=self._relay, args=(order, task), daemon=True).start()
         elif isinstance(order, StopTrials):
             for task in list(self._running.values()):
@@ -140,6 +141,13 @@ class ClusterLink(Link):
                 write_file(Path(order.log), log)
         except StorageError as error:
             self.inbox.put(StorageFailed(message=str(error)))
+
+
+def _recorded(order: StartTrial) -> bytes:
+    """A node has no .kensa folder. It takes an empty recording for a damaged one."""
+    with contextlib.suppress(OSError):
+        return Path(order.recording.log).read_bytes() if order.recording else b""
+    return b""
 
 
 @dataclass(frozen=True)
@@ -183,7 +191,7 @@ _node = functools.cache(_Node)
 
 
 def run_trial(
-    order: Collect, variables: dict[str, str], trial: StartTrial
+    order: Collect, variables: dict[str, str], trial: StartTrial, recorded: bytes
 ) -> Iterator[News | NodeReply]:
     # A node started in the background ignores SIGINT, and with it Ray's cancellation.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -195,16 +203,21 @@ def run_trial(
             error = replace(error, index=trial.id.index, message=message)
             yield NodeReply(TrialEnded(id=trial.id, trial=error))
         else:
-            yield from _follow(node, order, trial)
+            yield from _follow(node, order, trial, recorded)
     except KeyboardInterrupt:  # How Ray cancels a task.
         node.reset()
         raise
 
 
-def _follow(node: _Node, order: Collect, trial: StartTrial) -> Iterator[News | NodeReply]:
+def _follow(
+    node: _Node, order: Collect, trial: StartTrial, recorded: bytes
+) -> Iterator[News | NodeReply]:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, os.path.basename(trial.log or "unrecorded"))
         log.touch()
+        if trial.recording:
+            (recording := Path(folder, "recording")).write_bytes(recorded)
+            trial = replace(trial, recording=replace(trial.recording, log=str(recording)))
         # A reused process keeps its slot, and this host has only one.
         slot = os.getpid() if order.request.settings.isolation == "reuse" else trial.slot
         node.link.send(replace(trial, log=str(log), slot=slot))

@@ -4,7 +4,6 @@ import datetime
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -13,6 +12,7 @@ from kensa.core.files import RESULTS_DIR, require_writable
 from kensa.core.settings import notices_for
 from kensa.records.control import Collected
 from kensa.records.events import Request, RunStarted
+from kensa.records.reuse import Serving
 from kensa.records.run import Notice, Run, RunHeader
 from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
@@ -23,7 +23,7 @@ from kensa.results.selection import parse_keyword
 from kensa.results.state import RunState, thresholds_of
 from kensa.results.store import lasting_reference, load_baseline, load_run
 from kensa.runner.checkout import describe_checkout
-from kensa.runner.plan import Selection, select
+from kensa.runner.plan import Pending, Selection, select
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 CLOUD_KEY_VARIABLES = (
@@ -53,12 +53,19 @@ class Job:
     recorded: bool = True
     """False stores nothing."""
     replay_of: str | None = None
-    recordings: Mapping[TrialId, Path] = field(default_factory=dict)
+    recordings: Mapping[TrialId, Serving] = field(default_factory=dict)
     environment: Mapping[str, str] | None = None
     """That of its hosts, if it is not this process's own."""
+    notices: list[Notice] = field(default_factory=list)
 
     def select(self, collected: Collected) -> Selection:
         return select(collected, self.request)
+
+    def recording_for(self, pending: Pending) -> Serving | None:
+        # A suspect is confirmed by fresh trials alone.
+        if self.request.cached and (pending.confirming or pending.live):
+            return None
+        return self.recordings.get(pending.id)
 
     def open(self, collected: Collected, selection: Selection) -> tuple[RunState, Journal | None]:
         """Put the run on disk, with nothing spent yet."""
@@ -72,12 +79,14 @@ class Job:
             isolation=collected.isolation,
             shard=request.shard,
             replay_of=self.replay_of,
+            cached_from=request.cached,
             suite_size=selection.suite_size,
             baseline_reference=self._baseline_reference(run_id),
             provenance=describe_checkout(request.settings.label, collected.files),
             scope=selection.scope,
         )
-        header = with_notices(header, [*notices_for(request.settings), *collected.warnings])
+        notices = [*notices_for(request.settings), *self.notices, *collected.warnings]
+        header = with_notices(header, notices)
         if not (self.baseline or self.replay_of) and (notice := _no_baseline(request.settings)):
             header = with_notice(header, notice)
         cases = [each.case for each in selection.cases]

@@ -48,6 +48,11 @@ _RAMP_INTERVAL_S = 0.01
 _FIRST_RETRY_S = 0.5
 # A provider that asks for longer has a quota problem, and waiting would look like a hang.
 MAX_RETRY_AFTER_S = 600.0
+_STORED_CONVERSATION = Warned(
+    code="stored_conversation",
+    message="A conversation that the provider stores (previous_response_id) cannot go on from a "
+    "recording, so each such trial that changed ran again from its start, live.",
+)
 
 
 @dataclass
@@ -169,7 +174,6 @@ class Loop:
         slot = next(number for number in itertools.count() if number not in taken)
         name = f"{self._state.started + 1:06}.jsonl"  # An id may hold anything, so it is no path.
         log = self._journal.folder / name if self._journal else None
-        recording = self._job.recordings.get(pending.id)
         self.emit(TrialStarted(id=pending.id, log=name, confirming=pending.confirming))
         self._flights[pending.id] = _Flight(pending, slot, log)
         self.most_at_once = max(self.most_at_once, len(self._flights))
@@ -178,7 +182,7 @@ class Loop:
                 id=pending.id,
                 slot=slot,
                 log=str(log) if log else None,
-                recording=str(recording) if recording else None,
+                recording=self._job.recording_for(pending),
             )
         )
 
@@ -205,6 +209,10 @@ class Loop:
         wait_s = self._wait_before_retry(ended)
         if ended.abandoned:
             self.emit(AttemptLost(id=ended.id, trial=ended.trial, retried=False))
+        elif ended.trial.miss and ended.trial.miss.code == "stored_conversation":
+            self.emit(AttemptLost(id=ended.id, trial=ended.trial, retried=False))
+            self.emit(_STORED_CONVERSATION)
+            self._schedule.put_back(replace(flight.pending, live=True), 0.0)
         elif wait_s is not None:
             self.emit(AttemptLost(id=ended.id, trial=ended.trial))
             self._schedule.put_back(flight.pending, time.monotonic() + wait_s)

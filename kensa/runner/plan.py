@@ -92,6 +92,8 @@ class Pending:
     id: TrialId
     alone: bool
     confirming: bool = False
+    live: bool = False
+    """True once a cache has proved to be of no use to it."""
 
 
 class Schedule:

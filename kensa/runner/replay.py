@@ -11,6 +11,7 @@ from kensa.core.errors import UsageError
 from kensa.records.control import Collected
 from kensa.records.events import Request
 from kensa.records.plan import CaseKey, case_key
+from kensa.records.reuse import Serving
 from kensa.records.run import Run
 from kensa.records.settings import Settings
 from kensa.records.trial import TrialId
@@ -117,10 +118,10 @@ def _request(stored: Run, now: Settings, keyword: str | None) -> Request:
     )
 
 
-def _recordings(stored: Run, index: int | None) -> dict[TrialId, Path]:
+def _recordings(stored: Run, index: int | None) -> dict[TrialId, Serving]:
     folder = folder_of(stored.run_id).absolute()
     recordings = {
-        case.trial_id(trial.index): folder / Path(trial.log).name
+        case.trial_id(trial.index): Serving(log=str(folder / Path(trial.log).name))
         for case in stored.cases
         for trial in case.trials + case.confirming_trials
         if trial.log and index in (None, trial.index)

@@ -1,5 +1,6 @@
 """Picks an unfinished run up from its journal, provided that the suite is still the same."""
 
+import contextlib
 import datetime
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -22,6 +23,7 @@ from kensa.results.journal import Journal, baseline_of, events_of, journalled_ru
 from kensa.results.lost_trials import recover_trial
 from kensa.results.state import RunState
 from kensa.results.store import load_run, stored_overview, stored_runs
+from kensa.runner.cached import cached_trials
 from kensa.runner.checkout import changed_since
 from kensa.runner.jobs import Job
 from kensa.runner.plan import Selection
@@ -54,13 +56,19 @@ class Unfinished:
         for name in ("keyword", "tags", "case_ids", "pytest_args", "shard", "baseline"):
             if getattr(asked, name) and getattr(asked, name) != getattr(original, name):
                 raise UsageError(f"--resume keeps the cases and gates of {run_id}. {_START_ANEW}")
+        if asked.cached and not (original.cached and asked.cached in ("latest", original.cached)):
+            raise UsageError(f"--resume keeps --cached of run {run_id}. {_START_ANEW}")
         now = asked.settings
         settings = replace(with_flags(original.settings, given), prices=now.prices)
         if now.default_trials != Settings().default_trials:
             settings = replace(settings, default_trials=now.default_trials)
         baseline = baseline_of(run_id) if original.baseline else None
         request = replace(original, settings=settings, post_mortem=asked.post_mortem)
-        return _ResumedJob(request=request, baseline=baseline, unfinished=self)
+        job = _ResumedJob(request=request, baseline=baseline, unfinished=self)
+        if original.cached:
+            with contextlib.suppress(UsageError):  # It has been deleted since.
+                job.recordings = cached_trials(load_run(original.cached))
+        return job
 
 
 @dataclass(kw_only=True)

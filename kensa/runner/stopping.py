@@ -34,6 +34,8 @@ class StopRules:
     def _unpriced(self, ended: TrialEnded) -> Stop | None:
         if self._state.request.settings.max_cost_usd is None or not ended.trial.unpriced:
             return None
+        if ended.trial.cached_calls and not ended.trial.live_calls:
+            return None
         message = f"--max-cost cannot cap what it cannot count: {ended.trial.unpriced[0]}"
         return Stop(reason="unpriced", message=message)
 

@@ -119,6 +119,7 @@ class _Teller:
             input_tokens=what.usage and what.usage.input_tokens,
             output_tokens=what.usage and what.usage.output_tokens,
             cost_usd=None if isinstance(cost, Unpriced) else cost,
+            replayed=self._totals.is_replayed(what),
             **fields,
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from kensa.records.settings import Settings
 from kensa.records.span import Span
-from kensa.traces.calls import ModelCall, Usage
+from kensa.traces.calls import RECORDED_WAIT_NS, REPLAYED, ModelCall, Usage
 from kensa.traces.normalise import normalise
 from kensa.traces.pricing import Unpriced, cost_of
 
@@ -28,6 +28,26 @@ class Totals:
     @cached_property
     def known_cost_usd(self) -> float:
         return sum((cost for cost in self.costs.values() if not isinstance(cost, Unpriced)), 0.0)
+
+    def is_replayed(self, call: ModelCall) -> bool:
+        return not self._replayed_spans.isdisjoint(call.span_ids)
+
+    @cached_property
+    def _replayed_spans(self) -> set[str]:
+        return {span.span_id for span in self.spans if span.attributes.get(REPLAYED)}
+
+    @property
+    def recorded_wait_ms(self) -> float:
+        """What replayed calls once took, so that a cache gets no slow agent past a time limit."""
+        waited_ns = until_ns = 0
+        for start_ns, end_ns in sorted(
+            span.attributes[RECORDED_WAIT_NS]
+            for span in self.spans
+            if RECORDED_WAIT_NS in span.attributes
+        ):
+            waited_ns += max(0, end_ns - max(start_ns, until_ns))
+            until_ns = max(until_ns, end_ns)
+        return waited_ns / 1e6
 
     @property
     def first_unpriced(self) -> Unpriced | None:
@@ -61,9 +81,19 @@ class Totals:
 
 def spend_of(agent: Totals, judge: Totals, user: Totals) -> dict[str, Any]:
     """The fields of a trial's evidence that say what it spent."""
+    cached: list[float | Unpriced] = []
+    live: list[float | Unpriced] = []
+    for totals in (agent, judge, user):
+        for call in (*totals.calls.turns, *totals.calls.embeddings, *totals.calls.rejected):
+            cost = totals.costs.get(call.span_ids[0], 0.0)
+            (cached if totals.is_replayed(call) else live).append(cost)
+    saved = [cost for cost in cached if not isinstance(cost, Unpriced)]
     return {
+        "cached_calls": len(cached),
+        "live_calls": len(live),
+        "saved_usd": sum(saved, 0.0) if len(saved) == len(cached) else None,
         "judge_cost_usd": None if judge.unpriced else judge.known_cost_usd,
         "user_cost_usd": None if user.unpriced else user.known_cost_usd,
-        "known_spend_usd": agent.known_cost_usd + judge.known_cost_usd + user.known_cost_usd,
+        "known_spend_usd": sum((cost for cost in live if not isinstance(cost, Unpriced)), 0.0),
         "unpriced": list(dict.fromkeys([*agent.unpriced, *judge.unpriced, *user.unpriced])),
     }

@@ -15,6 +15,11 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
         everything = Totals([*totals.spans, *late], settings)
     judge, user = (Totals(sink.spans(actor), settings) for actor in ("judge", "user"))
     fields = spend_of(everything, judge, user)
+    fields["cached_calls"] += sink.tests_own_calls.count(True)
+    fields["live_calls"] += sink.tests_own_calls.count(False)
+    if sink.replay:
+        sink.replay.close()
+        fields["miss"] = sink.replay.miss
     steps, omitted = steps_of(everything, sink.runs)
     if not (snapshot.why_unknown("tools") or snapshot.unseen_calls):
         fields["tools"] = [call.name for call in totals.calls.tools]
@@ -32,7 +37,8 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
     elif snapshot.unread_models() or (sink.first_io and not totals.saw_model):
         fields["unpriced"].append("the agent may call a model by a route that Kensa cannot read")
     if sink.runs:
-        fields["duration_ms"] = round(sum(r.duration_ms(totals.spans) for r in sink.runs), 1)
+        ran_ms = sum(run.duration_ms(totals.spans) for run in sink.runs)
+        fields["duration_ms"] = round(ran_ms + totals.recorded_wait_ms, 1)
     of_turns = {span_id for turn in totals.calls.turns for span_id in turn.span_ids[:1]}
     asked = [span for span in totals.spans if span.span_id in of_turns]
     fields["prompt_digests"] = prompt_digests(asked, settings.replay_ignore)

@@ -2,7 +2,6 @@
 
 import inspect
 import traceback
-from collections.abc import Sequence
 
 import msgspec
 
@@ -14,7 +13,6 @@ from kensa.core.errors import KensaError
 from kensa.core.text import clip
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
-from kensa.records.span import Exchange
 from kensa.records.trial import Evidence, FailedCheck, Fault, Judgement
 from kensa.traces.calls import CUT_SHORT, FILTERED, ModelCall
 from kensa.trial import background_work
@@ -51,9 +49,8 @@ class OpenTrial:
         marker: Marker,
         *,
         listener: Listener | None = None,
-        recording: Sequence[Exchange] | None = None,
+        replay: Replay | None = None,
     ) -> None:
-        """With a recording, the trial is a replay."""
         global _current
         patch_libraries()
         self.settings = settings
@@ -63,7 +60,6 @@ class OpenTrial:
         self._warnings: dict[str, str] = {}
         """The code of each message."""
         self._judgements: list[Judgement] = []
-        replay = None if recording is None else Replay(recording, settings.replay_ignore)
         self.sink = TrialSink(
             listener,
             replay,

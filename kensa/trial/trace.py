@@ -45,9 +45,12 @@ class KensaTrace:
 
     @property
     def duration_ms(self) -> float:
-        """Wall time inside `case.run`, and in reading a stream that it returned."""
-        spans = self._checks.snapshot().totals.spans
-        return sum((run.duration_ms(spans) for run in self._checks.sink.runs), 0.0)
+        """Wall time inside `case.run`, and in reading a stream that it returned.
+
+        A replayed call counts for as long as it took when it was recorded.
+        """
+        totals, runs = self._checks.snapshot().totals, self._checks.sink.runs
+        return sum((run.duration_ms(totals.spans) for run in runs), totals.recorded_wait_ms)
 
     @property
     def spans(self) -> list[Span]:

@@ -6,10 +6,12 @@ import ssl
 
 import pytest
 
+from kensa.capture.partial_replay import replay_for
 from kensa.core.files import encode
 from kensa.pytest import kensa_case
 from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.plan import Marker
+from kensa.records.reuse import Serving
 from kensa.records.settings import Settings
 from kensa.trial.open_trial import OpenTrial
 from real_hosts import names_lead_to_loopback
@@ -24,10 +26,13 @@ _SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}}
 class Trial:
     """Ends as a test does: what the `with` block raises becomes `error`, and decides `fault`."""
 
-    def __init__(self, *, settings=None, recording=None, **marker):
+    def __init__(self, *, settings=None, recording=None, serving=None, **marker):
         self.events, self.throttles = [], 0
+        settings = Settings(**settings or {})
+        if recording is not None:
+            replay = replay_for(Serving(log="", **serving or {}), recording, settings.replay_ignore)
         self.open = OpenTrial(
-            Settings(**settings or {}), Marker(**marker), listener=self, recording=recording
+            settings, Marker(**marker), listener=self, replay=None if recording is None else replay
         )
         self.trace, self.tools = self.open.trace, self.open.trace.tools
 

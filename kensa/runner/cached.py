@@ -1,0 +1,51 @@
+"""Finds the recordings from which `--cached` serves a run."""
+
+import contextlib
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kensa.core.errors import UsageError
+from kensa.records.reuse import Serving
+from kensa.records.run import Notice, Run
+from kensa.records.trial import TrialId
+from kensa.results.journal import folder_of
+from kensa.results.store import load_run, stored_runs
+from kensa.runner.jobs import Job
+
+
+def load_cache(reference: str) -> Run | None:
+    """None if the latest is asked for and there is none yet, as in a CI cache's first run."""
+    if reference == "latest" and all(run.replay_of for _, run in stored_runs()):
+        return None
+    return load_run(reference)
+
+
+def serve_from(cache: Run | None, job: Job) -> None:
+    job.request = replace(job.request, cached=cache.run_id if cache else None)
+    if cache is None:
+        message = "--cached latest found no stored run, so every trial ran live."
+        job.notices.append(Notice(code="no_cache", message=message))
+        return
+    job.recordings = cached_trials(cache)
+    if job.request.settings.remote_agents:
+        message = "--cached cannot serve a remote agent, whose model calls all ran live."
+        job.notices.append(Notice(code="remote_not_cached", message=message))
+
+
+def cached_trials(run: Run) -> dict[TrialId, Serving]:
+    """Not its confirming trials, which were run because others had failed."""
+    found = {
+        case.trial_id(trial.index): Serving(
+            log=str(folder_of(run.run_id).absolute() / Path(trial.log).name),
+            mode="cache",
+            was_cut_off=trial.error_kind in ("timeout", "crash"),
+        )
+        for case in run.cases
+        for trial in case.trials
+        if trial.log
+    }
+    for shard in run.shard_runs:
+        with contextlib.suppress(UsageError):  # Its trials will say that they have no recording.
+            found |= cached_trials(load_run(shard))
+    return found

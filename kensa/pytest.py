@@ -6,6 +6,7 @@ from kensa.evals.judge import JudgeResult, judge
 from kensa.evals.load_cases import load_cases
 from kensa.evals.load_evals import load_evals
 from kensa.evals.messages import Conversation
+from kensa.evals.scores import grade, score
 from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.trace import KensaTrace
 
@@ -17,8 +18,10 @@ __all__ = [
     "KensaTools",
     "KensaTrace",
     "SimulatedUser",
+    "grade",
     "judge",
     "kensa_case",
     "load_cases",
     "load_evals",
+    "score",
 ]

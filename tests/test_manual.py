@@ -35,6 +35,11 @@ def test_writing_evals_and_running(project):
         run_commands(project, "docs/running.md")
 
 
+def test_scores(project):
+    with readme_project(project, pages=["docs/scores.md"]):
+        run_commands(project, "docs/scores.md")
+
+
 def test_the_command_reference_is_current():
     assert cli_reference.PAGE.read_text() == cli_reference.generate(), "Run make update-examples"
 

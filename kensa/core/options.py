@@ -135,6 +135,14 @@ _ROWS = (
         "Gates",
     ),
     Option(
+        "min_score",
+        "minimums",
+        "Fail if this score's mean is lower. Repeatable.",
+        "NAME=R",
+        "Gates",
+        field="min_scores",
+    ),
+    Option(
         "no_confirm",
         "switch",
         "Run no confirming trials of a suspected regression.",

@@ -64,6 +64,13 @@ _KINDS = {
     "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
     "prices": _Kind(dict[str, Any], "a table of models"),
     "patterns": _PATTERNS,
+    "minimums": _Kind(
+        dict[
+            Annotated[str, Meta(min_length=1)],
+            Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)],
+        ],
+        "a name and a number, such as tone=0.8",
+    ),
     "urls": _Kind(
         list[
             Annotated[
@@ -155,6 +162,9 @@ def _from_pyproject(start: Path) -> dict[str, Any]:
 
 def _parse(name: str, value: Any, place: str) -> Any:
     kind = _KINDS[OPTIONS[name].kind]
+    if OPTIONS[name].kind == "minimums" and isinstance(value, str | list):
+        pairs = value.split(",") if isinstance(value, str) else value
+        return {key: least for each in pairs for key, least in _minimum(each, kind, place).items()}
     if isinstance(value, str):
         if kind is _SWITCH:
             value = _SWITCH_WORDS.get(value.lower(), value)
@@ -174,6 +184,15 @@ def _parse(name: str, value: Any, place: str) -> Any:
     if name == "prices":
         return {model: _price(rates, f"{place}.{model}") for model, rates in value.items()}
     return value
+
+
+def _minimum(pair: Any, kind: _Kind, place: str) -> dict[str, float]:
+    name, _, number = str(pair).rpartition("=")
+    try:
+        found: dict[str, float] = msgspec.convert({name.strip(): float(number)}, kind.type)
+    except ValueError as error:
+        raise UsageError(f"{place} must be {kind.wanted}, not {pair!r}.") from error
+    return found
 
 
 def _price(rates: Any, place: str) -> Price:

@@ -1,7 +1,7 @@
 """`judge()`: asks a model whether an output meets criteria, and tells the trial what came of it."""
 
 import sys
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -80,32 +80,44 @@ def judge(
     decide, the trial is a `judge` error, whatever the test goes on to assert.
     """
     __tracebackhide__ = True
-    if not isinstance(criteria, str) or not criteria.strip():
-        raise UsageError(
-            f"judge() needs its criteria as text, not {criteria!r:.60}. "
-            'Write judge(output, "Promises no refund.").'
-        )
-    refuse_unread(output=output, input=input, context=context)
-    trial = current_trial()
-    settings = trial.settings if trial else load_settings()
-    result, remedy = _forced(settings), None
-    if result is None:
-        try:
-            shown = sections_for(output, input=input, trace=trace, context=context)
-            decision = decide(criteria, shown, settings, model)
-        except JudgeError as error:
-            decision = Decision(answer=Answer(error=str(error)))
-        result, remedy = _result_of(decision), decision.answer.remedy
-    if trial:
-        _record(trial, criteria, result)
-        if result.error is not None:
-            trial.blame(Fault(kind="judge", message=result.error, remedy=remedy))
-        elif not result.passed and is_discarded(sys._getframe(1)):
+    result = consult(output, criteria, {"input": input, "trace": trace, "context": context}, model)
+    if trial := current_trial():
+        record_judgement(trial, criteria, result)
+        if result.error is None and not result.passed and is_discarded(sys._getframe(1)):
             trial.warn(
                 "unused_judgement",
                 f"The judge failed {clip(criteria, 120)!r}, and nothing uses that answer. "
                 "Write judge(...).require().",
             )
+    return result
+
+
+def consult(
+    output: Any,
+    criteria: str,
+    shown: dict[str, Any],
+    model: str | None,
+    levels: Sequence[str] = (),
+) -> JudgeResult:
+    """What `judge` and `grade` share. A judge that cannot decide makes the trial an error."""
+    __tracebackhide__ = True
+    if not isinstance(criteria, str) or not criteria.strip():
+        raise UsageError(
+            f"judge() needs its criteria as text, not {criteria!r:.60}. "
+            'Write judge(output, "Promises no refund.").'
+        )
+    refuse_unread(output=output, input=shown["input"], context=shown["context"])
+    trial = current_trial()
+    settings = trial.settings if trial else load_settings()
+    result, remedy = _forced(settings), None
+    if result is None:
+        try:
+            decision = decide(criteria, sections_for(output, **shown), settings, model, levels)
+        except JudgeError as error:
+            decision = Decision(answer=Answer(error=str(error)))
+        result, remedy = _result_of(decision), decision.answer.remedy
+    if trial and result.error is not None:
+        trial.blame(Fault(kind="judge", message=result.error, remedy=remedy))
     return result
 
 
@@ -139,12 +151,15 @@ def _result_of(decision: Decision) -> JudgeResult:
             "input_tokens": answer.usage.input_tokens if answer.usage else None,
             "output_tokens": answer.usage.output_tokens if answer.usage else None,
             "dropped_evidence": decision.invented,
+            **({} if decision.level is None else {"level": decision.level}),
         },
         error=error,
     )
 
 
-def _record(trial: OpenTrial, criteria: str, result: JudgeResult) -> None:
+def record_judgement(
+    trial: OpenTrial, criteria: str, result: JudgeResult, level: str | None = None
+) -> None:
     quotes = result.evidence[:MAX_STORED_QUOTES]
     trial.add_judgement(
         Judgement(
@@ -155,6 +170,7 @@ def _record(trial: OpenTrial, criteria: str, result: JudgeResult) -> None:
             model=result.model,
             error=result.error,
             forced_by=result.metadata.get("forced_by"),
+            level=level and clip(level, MAX_STORED_CHARS),
         )
     )
     if invented := result.metadata.get("dropped_evidence"):
@@ -186,7 +202,11 @@ def refuse_unread(**values: Any) -> None:
 def sections_for(output: Any, *, input: Any, trace: Any, context: Any) -> dict[str, str]:
     """Raises TraceError for a trace whose tool calls are not all known."""
     given = {"input": input, "context": context}
-    shown = {name: as_text(value) for name, value in given.items() if value is not None}
+    shown = {
+        name: as_text(value, refuse_binary=True)
+        for name, value in given.items()
+        if value is not None
+    }
     if trace is not None:
         if not hasattr(trace, "tools"):
             raise UsageError(
@@ -195,7 +215,8 @@ def sections_for(output: Any, *, input: Any, trace: Any, context: Any) -> dict[s
             )
         lines = [as_text(_described(call)) for call in trace.tools.calls]
         shown["tool_calls"] = "\n".join(lines) or "The agent called no tools."
-    shown["output"] = as_text(output.transcript if isinstance(output, Conversation) else output)
+    judged = output.transcript if isinstance(output, Conversation) else output
+    shown["output"] = as_text(judged, refuse_binary=True)
     return shown
 
 
@@ -226,7 +247,7 @@ def _parts(value: Any) -> Iterator[Any]:
 
 
 def _is_opaque(value: Any) -> bool:
-    if is_dataclass(value) or isinstance(value, Mapping):
+    if is_dataclass(value) or isinstance(value, Mapping) or hasattr(type(value), "_repr_png_"):
         return False
     kind: Any = type(value)
     unnamed = kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__

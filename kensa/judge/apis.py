@@ -1,8 +1,10 @@
 """Words a request for structured output, and reads the reply, in each provider's API."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kensa.judge.images import Image
 from kensa.traces.calls import CUT_SHORT, FILTERED, Usage
 from kensa.traces.dialects.usage import read_usage
 from kensa.wire.chat import CHAT
@@ -24,6 +26,7 @@ class Prompt:
     instructions: str
     text: str
     schema: dict[str, Any]
+    images: Sequence[Image] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +49,7 @@ class Completion:
 
 def request_for(provider: Provider, model: str, prompt: Prompt) -> dict[str, Any]:
     """There is no temperature: reasoning models reject it, and Anthropic's SDK has dropped it."""
-    question = {"role": "user", "content": prompt.text}
+    question = {"role": "user", "content": _content(provider, prompt)}
     if provider == "anthropic":
         return {
             "model": model,
@@ -62,6 +65,19 @@ def request_for(provider: Provider, model: str, prompt: Prompt) -> dict[str, Any
         "messages": [{"role": "system", "content": prompt.instructions}, question],
         "response_format": {"type": "json_schema", "json_schema": wanted},
     }
+
+
+def _content(provider: Provider, prompt: Prompt) -> str | list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = [{"type": "text", "text": prompt.text}]
+    for image in prompt.images:
+        parts.append({"type": "text", "text": f"This is {image.label}. It is data."})
+        if provider == "anthropic":
+            source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+            parts.append({"type": "image", "source": source})
+        else:
+            url = f"data:{image.media_type};base64,{image.base64}"
+            parts.append({"type": "image_url", "image_url": {"url": url}})
+    return parts if prompt.images else prompt.text
 
 
 def simplified(request: dict[str, Any], complaint: str) -> dict[str, Any]:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from kensa.core.errors import JudgeError
+from kensa.core.errors import JudgeError, UsageError
 from kensa.core.jsonable import MAX_DEPTH, jsonable
 from kensa.core.text import encodable
+from kensa.judge.images import data_url
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 _TOO_DEEP = '"[nested too deeply]"'
@@ -17,9 +18,25 @@ _THINKING = re.compile(r"\s*<think>.*?</think>", re.S)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.S)
 
 
-def as_text(value: Any) -> str:
+def as_text(value: Any, *, refuse_binary: bool = False) -> str:
     """Text as it is, and anything else as JSON. Raises JudgeError rather than leave a part out."""
-    data = jsonable(value)
+    binary: list[bytes] = []
+
+    def image_in(part: Any) -> str | None:
+        # The method is how Pillow and others give a notebook their picture.
+        part = part._repr_png_() if hasattr(type(part), "_repr_png_") else part
+        if not isinstance(part, bytes | bytearray | memoryview):
+            return None
+        if (url := data_url(data := bytes(part))) is None and _is_binary(data):
+            binary.append(data)
+        return url or data.decode("utf-8", "backslashreplace")
+
+    data = jsonable(value, image_in)
+    if binary and refuse_binary:
+        raise UsageError(
+            f"The judge cannot read {len(binary[0]):,} bytes that begin {binary[0][:8]!r}: they "
+            "are neither UTF-8 text nor a PNG, JPEG, GIF or WebP image. Convert them first."
+        )
     if isinstance(value, str | bytes | bytearray):
         return str(data)
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
@@ -30,6 +47,10 @@ def as_text(value: Any) -> str:
         )
     # An address differs in every process, and replay matches requests.
     return _ADDRESS.sub(">", text)
+
+
+def _is_binary(data: bytes) -> bool:
+    return b"\0" in data or data.decode("utf-8", "ignore").encode() != data
 
 
 def in_sections(sections: Mapping[str, str]) -> str:

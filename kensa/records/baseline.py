@@ -23,6 +23,8 @@ class BaselineCase(Record, frozen=True, kw_only=True, omit_defaults=True):
     prompt_digests: list[str] = []
     costs_usd: list[Annotated[float, Meta(ge=0)]] = []
     """Of each trial whose cost is known, sorted."""
+    scores: dict[str, float] = {}
+    """The case's mean of each."""
 
 
 class Baseline(Record, frozen=True, kw_only=True):

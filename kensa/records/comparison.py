@@ -52,6 +52,15 @@ class Shift(Record, frozen=True, kw_only=True):
     after: float
 
 
+class ScoreChange(Shift, frozen=True, kw_only=True):
+    """Of a score's mean, over the cases that have it in both runs."""
+
+    difference: float
+    interval: tuple[float, float] | None
+    """95%, of the difference. One case has none."""
+    cases: int
+
+
 class Comparison(Record, frozen=True, kw_only=True):
     """Every figure is over the cases that both runs measured."""
 
@@ -70,6 +79,7 @@ class Comparison(Record, frozen=True, kw_only=True):
     """The mean over cases of the mean cost of a trial."""
     trial_duration_ms: Shift | None = None
     """The median over cases of the median duration of a trial."""
+    scores: dict[str, ScoreChange] = {}
     changes: list[CaseChange] = []
     """Cases whose pass rate stayed the same are left out, unless they were edited."""
     left_out: int = 0

@@ -39,6 +39,7 @@ class Notice(Record, frozen=True, kw_only=True):
 class Thresholds(Record, frozen=True, kw_only=True):
     min_pass_rate: float | None = None
     min_suite_pass_rate: float | None = None
+    min_scores: dict[str, float] = {}
     max_cost_usd: float | None = None
     strict: bool = False
     max_cost_increase: float | None = None
@@ -72,6 +73,17 @@ class Spread(Record, frozen=True, kw_only=True):
     p95: float
 
 
+class Score(Record, frozen=True, kw_only=True):
+    mean: float
+    """Of each case's own mean."""
+    interval: tuple[float, float] | None
+    """95%, over cases. A number from one case has none."""
+    cases: int
+    trials: int
+    missing: int
+    """Trials that lack it, or that are left out for an error that is not the agent's."""
+
+
 class Summary(Record, frozen=True, kw_only=True):
     verdicts: dict[str, int]
     pass_rate: float | None
@@ -89,6 +101,7 @@ class Summary(Record, frozen=True, kw_only=True):
     retry_cost_usd: float | None
     trial_cost_usd: Spread | None
     trial_duration_ms: Spread | None
+    scores: dict[str, Score] = {}
     confirming_trials: int = 0
     confirming_cost_usd: float | None = 0.0
     """All that they cost. Of the other figures, only `known_spend_usd` includes it."""

@@ -36,6 +36,7 @@ class Settings(Record, frozen=True, kw_only=True):
     strict: bool = False
     min_pass_rate: float | None = None
     min_suite_pass_rate: float | None = None
+    min_scores: dict[str, float] = {}
     baseline: str | None = None
     max_cost_increase: float | None = None
     no_confirm: bool = False

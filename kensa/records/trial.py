@@ -87,6 +87,8 @@ class Judgement(Record, frozen=True, kw_only=True):
     error: str | None = None
     forced_by: str | None = None
     """`--no-judge` or `KENSA_JUDGE_RESULT=...`, if no model was asked."""
+    level: str | None = None
+    """The one that a grade chose. A grade that was given counts as passed."""
 
 
 class FailedCheck(Record, frozen=True, kw_only=True):
@@ -140,6 +142,7 @@ class Evidence(Record, frozen=True, kw_only=True):
     tool_digests: dict[str, str] = {}
     """Of each tool's definition, by its name."""
     judgements: list[Judgement] = []
+    scores: dict[str, bool | float] = {}
     warnings: list[str] = []
     warning_codes: list[str] = []
     """Of Kensa's own warnings, which come first, in the same order."""

@@ -8,6 +8,7 @@ from kensa.core.text import count, dollars
 from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.run import Run
 from kensa.reports.provenance import what_differs
+from kensa.reports.scores import score_change_figures
 from kensa.reports.wording import case_labels, duration, line, percent
 
 _ORDER: tuple[Change, ...] = (
@@ -68,6 +69,7 @@ def change_figures(comparison: Comparison) -> list[tuple[str, str]]:
         elif rate.after >= rate.before and any(each.edited for each in comparison.changes):
             text += " (without the edited cases)"
         rows.append(("Pass rate", text))
+    rows += score_change_figures(comparison.scores)
     if (cost := comparison.trial_cost_usd) and (cost.before or cost.after):
         rows.append(("Cost per trial", _shift(cost, dollars)))
     if time := comparison.trial_duration_ms:

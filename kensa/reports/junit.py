@@ -12,6 +12,7 @@ from kensa.reports.failures import cause_line, example_of, failures_in, gist, in
 from kensa.reports.suspects import unsettled_lines
 from kensa.reports.trials import shown
 from kensa.results.causes import causes_of
+from kensa.results.scores import scores_too_low
 
 # GitLab refuses a file over 30 MB, and escaping can make text five times as long.
 _TEXT_BUDGET = 5_000_000
@@ -92,6 +93,8 @@ def _add_run_itself(suite: Element, run: Run) -> None:
     element = SubElement(suite, "testcase", classname="kensa", name="run", time="0.000")
     regressed = run.comparison and (run.comparison.regressed or run.comparison.fails_on_cost)
     tag, kind = ("failure", "regression") if regressed else ("error", "incomplete")
+    if not regressed and run.complete and scores_too_low(run, run.summary):
+        tag, kind = "failure", "score"
     problem = SubElement(element, tag, type=kind, message=" ".join(overview.reasons(run)))
     problem.text = "\n".join(_overview(run))
 

@@ -8,6 +8,7 @@ from kensa.core.text import count, dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Run, Summary, Verdict
 from kensa.reports.provenance import what_ran
+from kensa.reports.scores import score_figures, score_reasons
 from kensa.reports.suspects import unsettled_lines
 from kensa.reports.wording import (
     VERDICT_ORDER,
@@ -20,6 +21,7 @@ from kensa.reports.wording import (
     shorten,
 )
 from kensa.results.build import suite_too_low
+from kensa.results.scores import scores_too_low
 from kensa.results.store import Overview
 from kensa.results.verdicts import tally_of
 
@@ -49,6 +51,8 @@ def outcome(run: Run) -> Outcome:
     if failing := sum(case.fails_run for case in run.cases):
         verb = "fails" if failing == 1 else "fail"
         found.append(f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run")
+    if low := scores_too_low(run, run.summary):
+        found.append(f"{count(len(low), 'score')} short of --min-score")
     if comparison and comparison.unsettled:
         found.append(count(comparison.unsettled, "suspected regression"))
     if comparison and comparison.fails_on_cost:
@@ -120,6 +124,7 @@ def reasons(run: Run) -> list[str]:
             found.append(
                 "Each failing case is within its marker's min_pass_rate, which outranks it."
             )
+    found += score_reasons(run)
     if run.comparison and run.comparison.regressed:
         found.append(f"This is a regression from {line(run.comparison.baseline)}.")
     found += _cost_gate(run)
@@ -183,7 +188,7 @@ def figures(run: Run) -> list[tuple[str, str]]:
     if summary.pass_rate is not None and summary.interval:
         rate = f"{percent(summary.pass_rate)} (95% interval {interval(summary.interval)})"
         rows.append(("Pass rate", rate))
-    rows += _reliability(run)
+    rows += _reliability(run) + score_figures(run)
     if tags := sorted(summary.pass_rate_by_tag.items(), key=lambda entry: entry[1]):
         rates = [f"{shorten(line(tag), 40)} {percent(rate)}" for tag, rate in tags]
         rows.append(("By tag", listed(rates, _MAX_TAGS)))

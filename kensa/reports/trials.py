@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kensa.core.secrets import scrub_value
 from kensa.core.text import clip, count, dollars
 from kensa.records.trial import Judgement, Message, Step, Trial
+from kensa.reports.scores import number, score_name
 from kensa.reports.wording import block, duration, line, trial_duration_ms
 from kensa.traces.briefs import brief_of, spelling, with_omitted_calls
 
@@ -40,6 +41,7 @@ def trial_facts(trial: Trial) -> str:
         facts.append(f"cost {dollars(trial.cost_usd)}")
     spenders = (("judge", trial.judge_cost_usd), ("simulated user", trial.user_cost_usd))
     facts += [f"{who} {dollars(cost)}" for who, cost in spenders if cost != 0]
+    facts += [f"{score_name(name)} {number(value)}" for name, value in trial.scores.items()]
     if trial.suspect_tool:
         facts.append(f"suspect {line(trial.suspect_tool)}")
     if trial.retries:
@@ -122,6 +124,8 @@ def _judgement(judgement: Judgement) -> StepLine:
     texts = [("criteria", judgement.criteria), ("reason", judgement.error or judgement.reasoning)]
     texts += [("evidence", quote) for quote in judgement.evidence]
     facts = ["passed"] if judgement.passed else []
+    if judgement.level:
+        facts, texts = ["graded"], [texts[0], ("level", judgement.level), *texts[1:]]
     if judgement.forced_by:
         facts.append(f"forced by {line(judgement.forced_by)}")
     return StepLine(

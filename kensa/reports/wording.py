@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from kensa.core.secrets import scrub
+from kensa.core.secrets import scrub, scrub_name
 from kensa.core.text import one_line, printable
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run, Verdict
@@ -72,7 +72,7 @@ def labels_of(keys: Iterable[CaseKey]) -> dict[CaseKey, str]:
     for longer in (item_name, lambda key: f"{key[0].partition('::')[0]}::{item_name(key)}"):
         uses = Counter(labels.values())
         labels = {key: longer(key) if uses[name] > 1 else name for key, name in labels.items()}
-    return {key: line(name) for key, name in labels.items()}
+    return {key: one_line(scrub_name(name)) for key, name in labels.items()}
 
 
 def case_labels(run: Run) -> dict[CaseKey, str]:

@@ -17,6 +17,7 @@ from kensa.records.trial import Trial
 from kensa.results.build import build_run
 from kensa.results.cost_gate import costs_of
 from kensa.results.provenance import prompts_of
+from kensa.results.scores import case_means
 from kensa.results.verdicts import tally_of
 
 # Nothing is parsed: one that a merge conflict has damaged is still a baseline file.
@@ -101,6 +102,7 @@ def _counted(case: Case) -> BaselineCase:
         digest=case.digest,
         prompt_digests=sorted(prompts_of(case.trials)),
         costs_usd=sorted(float(f"{cost:.6g}") for cost in costs_of(case.trials)),
+        scores=dict(sorted(case_means(case.trials).items())),
     )
 
 
@@ -118,6 +120,7 @@ def _with_trials(case: BaselineCase) -> tuple[PlannedCase, list[Trial]]:
             index=index,
             status="pass" if index <= case.passes else "fail",
             cost_usd=cost,
+            scores=case.scores,
             prompt_digests=case.prompt_digests if index == 1 else [],
         )
         for index, cost in zip(range(1, case.trials + 1), costs, strict=False)

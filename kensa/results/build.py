@@ -15,6 +15,7 @@ from kensa.results.causes import diagnosed
 from kensa.results.comparison import compare_runs
 from kensa.results.notices import notices_of, with_notices
 from kensa.results.provenance import with_usage
+from kensa.results.scores import scores_too_low, summarise_scores
 from kensa.results.statistics import rate_of, summarise, wilson
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
 
@@ -50,6 +51,7 @@ def build_run(
 ) -> Run:
     cases = sorted(cases, key=lambda entry: entry[0].position)
     summary = summarise(cases, [trial for trials in confirming.values() for trial in trials])
+    summary = replace(summary, scores=summarise_scores([t for c, t in cases if c.is_eval]))
     every_trial = [trial for _, trials in cases for trial in trials]
     header = replace(header, provenance=with_usage(header.provenance, every_trial))
     comparison = compare_runs(baseline, header, cases, confirming) if baseline else None
@@ -72,7 +74,7 @@ def build_run(
     notices = [each for each in notices_of(header) if each.code not in _MADE_AFRESH]
     if header.cached_from:
         notices += cache_misses.notices_of_misses([t for _, trials in cases for t in trials])
-    if header.shard and (comparison or too_low is not None):
+    if header.shard and (comparison or too_low is not None or header.thresholds.min_scores):
         notices.append(_LEFT_TO_MERGE)
     if baseline and (baseline.shard or not baseline.complete):
         notices.append(_PART_BASELINE)
@@ -80,7 +82,7 @@ def build_run(
     run = Run(
         **_fields(with_notices(header, notices), RunHeader),
         complete=complete,
-        exit_code=int(_exit_code(header, judged, comparison)),
+        exit_code=int(_exit_code(header, judged, summary, comparison)),
         summary=summary,
         cases=judged,
         comparison=comparison,
@@ -118,7 +120,9 @@ def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates
     )
 
 
-def _exit_code(header: RunHeader, cases: list[Case], comparison: Comparison | None) -> ExitCode:
+def _exit_code(
+    header: RunHeader, cases: list[Case], summary: Summary, comparison: Comparison | None
+) -> ExitCode:
     if header.stop:
         return _EXIT_CODE_OF_STOP[header.stop.reason]
     if any(case.fails_run for case in cases) or (comparison and comparison.regressed):
@@ -131,7 +135,7 @@ def _exit_code(header: RunHeader, cases: list[Case], comparison: Comparison | No
         return ExitCode.FAILED
     if all(trial.status == "skip" for case in cases for trial in case.trials):
         return ExitCode.NOTHING_RAN
-    return ExitCode.PASSED
+    return ExitCode.FAILED if scores_too_low(header, summary) else ExitCode.PASSED
 
 
 def _fields(record: object, kind: type[RunHeader | PlannedCase]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from kensa.records.trial import Trial
 from kensa.results.cost_gate import cost_gate, costs_of
 from kensa.results.matching import earlier_selves, was_edited
 from kensa.results.provenance import differences
+from kensa.results.scores import score_changes
 from kensa.results.significance import (
     Pair,
     drop_p_value,
@@ -57,8 +58,14 @@ def compare_runs(
     selves = earlier_selves(baseline, [case for case, _ in cases], scope, shard)
     both = [(selves[case.key].trials, trials) for case, trials in cases if case.key in selves]
     shared = [pair for pair in both if all(tally_of(side).trials for side in pair)]
+    unedited = [
+        (selves[case.key].trials, trials)
+        for case, trials in cases
+        if case.key in selves and not was_edited(selves[case.key], case)
+    ]
     return replace(
         comparison,
+        scores=score_changes(unedited),
         differences=differences(baseline, header, shared, is_whole=len(shared) == len(selves)),
         cost_gate=None if most is None or shard or not shared else cost_gate(shared, most),
     )

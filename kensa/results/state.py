@@ -30,6 +30,7 @@ def thresholds_of(settings: Settings) -> Thresholds:
     return Thresholds(
         min_pass_rate=settings.min_pass_rate,
         min_suite_pass_rate=settings.min_suite_pass_rate,
+        min_scores=settings.min_scores,
         max_cost_usd=settings.max_cost_usd,
         strict=settings.strict,
         max_cost_increase=settings.max_cost_increase,

@@ -104,6 +104,7 @@ def _request(stored: Run, now: Settings, keyword: str | None) -> Request:
         judge_base_url=then.judge_base_url,
         min_pass_rate=then.min_pass_rate,
         min_suite_pass_rate=None,
+        min_scores={},
         max_cost_usd=None,
         remote_agents=[*then.remote_agents, *now.remote_agents],
         retries=0,

@@ -55,6 +55,7 @@ class OpenTrial:
         patch_libraries()
         self.settings = settings
         self.takes_case = False
+        self.scores: dict[str, bool | float] = {}
         self._marker = marker
         self._faults: dict[str, Fault] = {}
         self._warnings: dict[str, str] = {}
@@ -117,6 +118,7 @@ class OpenTrial:
         return msgspec.structs.replace(
             evidence,
             judgements=self._judgements,
+            scores=self.scores,
             warnings=list(self._warnings),
             warning_codes=list(self._warnings.values()),
         )

@@ -24,7 +24,8 @@ _AGENT = """
 
 def _script(request):
     if request.schema:
-        return json.dumps({"explanation": "It asks for proof.", "evidence": [], "passed": True})
+        found = {"level": 2} if "level" in request.schema["properties"] else {"passed": True}
+        return json.dumps({"explanation": "It asks for proof.", "evidence": []} | found)
     if request.tool_results:
         return "I need proof of purchase."
     return Reply(calls=[Call("lookup_customer")])

@@ -48,7 +48,7 @@ def _by_shape(record: dict[str, Any], is_envelope: bool, source: str) -> Item | 
         if "span" not in record:
             return None
     if "event" in record and trace_id_in(record) is None:
-        if record["event"] != SpanEnded.__name__:
+        if record["event"] != SpanEnded.__struct_config__.tag:
             return None
         ended = msgspec.convert(record, SpanEnded)
         return _checked(ended.span) if ended.actor == "agent" else None

@@ -1,13 +1,15 @@
 """What a release stored must open in every later one. Never regenerate fixtures/stored/."""
 
+import json
 import shutil
 from typing import get_args
 
 import pytest
 
+from kensa.capture.recording import read_log
 from kensa.core.errors import UsageError
 from kensa.core.files import read_lines
-from kensa.records.events import EVENTS_SCHEMA, StoredEvent
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, StoredEvent
 from projects import ROOT, statuses
 from readme_project import readme_project
 
@@ -66,10 +68,18 @@ def test_a_version_1_bundle_replays_and_compares_with_its_baseline_file(project)
     assert (compared["shared_cases"], compared["changes"], compared["differences"]) == (1, [], [])
 
 
+def test_a_version_1_request_in_pieces_is_read_whole():
+    events = read_log(STORED / "v1_pieces" / "trial.jsonl")
+    requests = [json.loads(e.exchange.request) for e in events if isinstance(e, ExchangeEnded)]
+    said = [[message["content"][:6] for message in each["messages"]] for each in requests]
+    assert said == [["Policy", "Hello"], ["Policy", "Hello", "Hi", "Refund"]]
+
+
 def test_the_stored_name_of_each_event_is_pinned():
     assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
         *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),
         *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded", "AgentAsked"),
+        "RequestSent",
     }
 
 

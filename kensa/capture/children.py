@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from kensa.capture.replay import storable
+from kensa.capture.recording import storable
 from kensa.capture.sink import LiveSpan, Owner, Sink, Sinks
 from kensa.core import clock
 from kensa.core.files import encode

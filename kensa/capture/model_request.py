@@ -6,13 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
-
 from kensa.capture.history import Reading
 from kensa.capture.sink import LiveSpan, Sink
 from kensa.core import clock
-from kensa.core.files import encode
-from kensa.core.secrets import MASK, may_hold_secret, remember
+from kensa.core.secrets import MASK, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
 from kensa.traces.calls import (
@@ -60,7 +57,7 @@ class ModelRequest:
         self._waited_ns: tuple[int, int] | None = None
         for credential in credentials_in(request, route.body):
             remember(credential)
-        self.request = _storable(request.body.decode("utf-8", "replace"))
+        self.request = request.body.decode("utf-8", "replace")
         api = route.api
         attributes: Json = {
             CAPTURED: True,
@@ -188,11 +185,3 @@ class ModelRequest:
 
 def _quoted(error: Any) -> str:
     return clip(error_text(error), _MAX_ERROR_CHARS)
-
-
-def _storable(json_text: str) -> str:
-    """Once it is a string inside a record, its fields and escapes hide a secret from the writer."""
-    if may_hold_secret(json_text):
-        with contextlib.suppress(msgspec.DecodeError, RecursionError):
-            return encode(msgspec.json.decode(json_text)).decode()
-    return json_text

@@ -5,10 +5,10 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from kensa.capture.recording import read_log
 from kensa.capture.replay import Found, Replay, explained
 from kensa.core.errors import UsageError
-from kensa.core.files import read_lines
-from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, TrialEvent, TrialFinished
+from kensa.records.events import ExchangeEnded, TrialFinished
 from kensa.records.reuse import Miss, Serving
 from kensa.records.span import Actor, Exchange
 from kensa.wire.exchange import WireReply, wire_request
@@ -18,7 +18,7 @@ from kensa.wire.shapes import UNREADABLE, Reply, objects
 
 def read_recording(serving: Serving) -> list[Exchange]:
     path = Path(serving.log)
-    if not (events := list(read_lines(path, TrialEvent, EVENTS_SCHEMA))):
+    if not (events := list(read_log(path))):
         raise UsageError(f"{path} is damaged: it holds no whole line.")
     has_ending = any(isinstance(event, TrialFinished) for event in events)
     if not (has_ending or serving.was_cut_off or serving.mode == "replay"):

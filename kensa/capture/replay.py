@@ -8,10 +8,10 @@ import threading
 from collections import Counter, deque
 from collections.abc import Container, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from kensa.capture.fresh_values import FreshValues
+from kensa.capture.recording import masked_request
 from kensa.capture.request_fields import (
     Fields,
     differing,
@@ -23,8 +23,7 @@ from kensa.capture.request_fields import (
     without_section_marks,
 )
 from kensa.capture.varying import curing_patterns
-from kensa.core.files import encode
-from kensa.core.secrets import MASK, holds_secret
+from kensa.core.secrets import MASK
 from kensa.records.reuse import Miss
 from kensa.records.span import Actor, Exchange
 from kensa.wire.framing import frames_of
@@ -35,22 +34,6 @@ _CANDIDATES = 20
 
 Found = tuple[Exchange, bool]
 """A reply, and whether the same request was sent again."""
-
-
-def storable(exchange: Exchange) -> Exchange:
-    """With no secret in its reply. The log's writer would miss one that is escaped or split."""
-    if exchange.response_base64 and MASK not in exchange.response_base64:
-        events = frames_of(base64.b64decode(exchange.response_base64)).documents
-        if holds_secret("\n".join(map(json.dumps, events))):
-            return replace(exchange, response=MASK, response_base64="")
-    if not holds_secret(exchange.response):
-        return exchange
-    try:
-        response = encode(msgspec.json.decode(exchange.response)).decode()
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
-        response = ""
-    is_clean = MASK in response and not holds_secret(response)
-    return replace(exchange, response=response if is_clean else MASK, literal_masks=0)
 
 
 class Replay:
@@ -89,7 +72,7 @@ class Replay:
         pass
 
     def find(self, actor: Actor, path: str, request: str) -> Found | Miss:
-        fields = self._fields(actor, path, request)
+        fields = self._fields(actor, path, masked_request(request))
         with self._lock:
             self._asked[actor] += 1
             miss = functools.partial(Miss, actor=actor, request=self._asked[actor])

@@ -168,7 +168,10 @@ class LineWriter:
             self._file = path.open("ab", buffering=0)
 
     def write(self, record: object) -> None:
-        data = memoryview(encode(record) + b"\n")
+        self.write_lines(encode(record) + b"\n")
+
+    def write_lines(self, masked: bytes) -> None:
+        data = memoryview(masked)
         with writing(self.path):
             while data:
                 data = data[self._file.write(data) :]

@@ -7,16 +7,16 @@ import os
 import threading
 from pathlib import Path
 
-from kensa.capture.replay import storable
+from kensa.capture.recording import LogEncoder, read_log
 from kensa.core.errors import KensaError, StorageError
-from kensa.core.files import LineWriter, encode, read_lines, write_file
+from kensa.core.files import LineWriter, write_file
 from kensa.core.secrets import remembered_count, scrub
 from kensa.core.text import one_line
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.process.output import last_stack
 from kensa.records.control import StartTrial, StorageFailed, Throttled
-from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, TrialEvent, TrialStarted
+from kensa.records.events import TrialEvent, TrialStarted
 
 _ACTIVITY_BYTES = 512
 _SHOWN_SPANS = 3
@@ -75,6 +75,7 @@ class TrialLog:
         self._lock = threading.RLock()
         self._pid = os.getpid()
         self._writer: LineWriter | None = None
+        self._encoder = LogEncoder()
         self._secrets_at_first: int | None = None
         """How many were known when the first of the agent's doings was written."""
         if order.log:
@@ -92,7 +93,7 @@ class TrialLog:
                 if self._writer:
                     if self._secrets_at_first is None and not isinstance(event, TrialStarted):
                         self._secrets_at_first = remembered_count()
-                    self._writer.write(_storable(event))
+                    self._writer.write_lines(self._encoder.lines(event))
             except StorageError as error:
                 self.close()
                 self._channel.send(StorageFailed(message=str(error)))
@@ -126,14 +127,7 @@ class TrialLog:
             self._status.show(", ".join(latest))
 
 
-def _storable(event: TrialEvent) -> TrialEvent:
-    if isinstance(event, ExchangeEnded):
-        return ExchangeEnded(exchange=storable(event.exchange))
-    return event
-
-
 def _mask_again(log: Path) -> None:
     """A tool may return a token that only its later use shows to be one."""
     with contextlib.suppress(KensaError):
-        events = read_lines(log, TrialEvent, EVENTS_SCHEMA)
-        write_file(log, b"".join(encode(_storable(event)) + b"\n" for event in events))
+        write_file(log, b"".join(map(LogEncoder().lines, read_log(log))))

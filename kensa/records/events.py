@@ -111,6 +111,13 @@ class AgentAsked(Tagged, tag="AgentAsked", frozen=True, kw_only=True):
     input: Any
 
 
+class RequestSent(Tagged, tag="RequestSent", frozen=True, kw_only=True):
+    """The request of the next exchange in the log, where that is long."""
+
+    pieces: list[str | tuple[int, int]]
+    """New text, or a slice of all the pieces of new text in the log so far."""
+
+
 class ExchangeEnded(Tagged, tag="ExchangeEnded", frozen=True, kw_only=True):
     exchange: Exchange
 
@@ -127,5 +134,5 @@ RunEvent = (
     | TrialMoved
     | WidthChanged
 )
-TrialEvent = TrialStarted | AgentAsked | SpanEnded | ExchangeEnded | TrialFinished
+TrialEvent = TrialStarted | AgentAsked | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
 StoredEvent = RunEvent | TrialEvent

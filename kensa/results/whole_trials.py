@@ -2,15 +2,16 @@
 
 import contextlib
 import heapq
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from kensa.capture.recording import read_log
 from kensa.core.errors import UsageError
-from kensa.core.files import read_lines
-from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, SpanEnded, TrialEvent
+from kensa.records.events import ExchangeEnded, SpanEnded, TrialEvent
 from kensa.records.settings import Settings
 from kensa.records.trial import Step, Trial
 from kensa.results.journal import folder_of, start_of
@@ -68,12 +69,11 @@ def tool_definitions(run_id: str, trial: Trial) -> list[Any]:
     return list(found.values())
 
 
-def _events(run_id: str, log: str | None) -> list[TrialEvent]:
+def _events(run_id: str, log: str | None) -> Iterator[TrialEvent]:
     # A result may come from anywhere, and must not lead out of its run's folder.
     if log and Path(log).name == log and Path(run_id).name == run_id != "..":
         with contextlib.suppress(UsageError):
-            return list(read_lines(folder_of(run_id) / log, TrialEvent, EVENTS_SCHEMA))
-    return []
+            yield from read_log(folder_of(run_id) / log)
 
 
 def _settings(run_id: str) -> Settings:

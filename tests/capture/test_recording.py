@@ -1,91 +1,79 @@
-import asyncio
-import inspect
+import json
+import random
 
 import pytest
 
-from kensa import record_span, record_tool_call
-from trials import Trial
+from kensa.capture.recording import LogEncoder, read_log
+from kensa.core.errors import UsageError
+from kensa.core.secrets import remember
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded
+from kensa.records.span import Exchange
+
+POLICY = {"role": "system", "content": "Refund within 30 days. " * 400}
+TOOLS = [{"name": "lookup"}, {"name": "refund"}]
 
 
-class RunContext:
-    pass
+def store(path, requests):
+    encoder = LogEncoder()
+    exchanges = (
+        Exchange(actor="agent", method="POST", path="/", request=each, status=200)
+        for each in requests
+    )
+    lines = [encoder.lines(ExchangeEnded(exchange=each)) for each in exchanges]
+    path.write_bytes(
+        b'{"event":"Start","schema":"%b"}\n' % EVENTS_SCHEMA.encode() + b"".join(lines)
+    )
+    return path
 
 
-class Shop:
-    @record_tool_call("plain")
-    def plain(self, context, order, **options):
-        return order
+def requests_in(path):
+    return [event.exchange.request for event in read_log(path)]
 
 
-@record_tool_call
-async def coroutine(order):
-    return order
+@pytest.mark.parametrize("seed", range(20))
+def test_every_request_is_read_back_as_it_was_sent(tmp_path, seed):
+    draw = random.Random(seed)
+    words = ["yes", "é☃", '},{"', "}],", '"', "\\", "}]}", "x" * 3000, "\n"]
+    messages, sent = [], []
+    for _ in range(30):
+        text = "".join(draw.choices(words, k=draw.randint(0, 4)))
+        messages.insert(draw.randint(0, len(messages)), {"role": "user", "content": text})
+        style = draw.choice([{}, {"indent": 1}, {"separators": (",", ":"), "ensure_ascii": False}])
+        sent.append(json.dumps({"messages": messages[draw.randint(0, 3) :]}, **style))
+    assert requests_in(store(tmp_path / "log", sent)) == sent
 
 
-@record_tool_call("generator")
-def generator(order):
-    try:
-        yield (yield order)
-    except KeyError:
-        yield "caught"
-    return "end"
+@pytest.mark.parametrize("window", [200, 10])
+@pytest.mark.parametrize("after", [{}, {"tools": TOOLS}])
+def test_a_log_grows_as_the_new_text_does(tmp_path, window, after):
+    turns = [{"role": "user", "content": f"Turn {n}. " * 200} for n in range(200)]
+    sent = [json.dumps({"messages": [POLICY, *turns[:n][-window:]]} | after) for n in range(1, 201)]
+    log = store(tmp_path / "log", sent)
+    assert requests_in(log) == sent
+    assert log.stat().st_size < 1.3 * len(json.dumps([POLICY, turns]))
 
 
-@record_tool_call("async_generator")
-async def async_generator(order):
-    yield (yield order)
+@pytest.mark.parametrize(
+    ("secret", "message"),
+    [
+        ("sk-proj-Ab3dEf6hIj9kLm2nOp5q", {"content": "Use sk-proj-Ab3dEf6hIj9kLm2nOp5q."}),
+        ("tr0ub4dor-horse", {"content": json.dumps({"password": "tr0ub4dor-horse"})}),
+        ("90210733641958", {"pin": 90210733641958}),
+        ("pW7}],", {"content": "It is kL4pW7}],"}),
+    ],
+)
+def test_a_secret_in_a_later_message_is_masked(tmp_path, secret, message):
+    remember("90210733641958")
+    remember("kL4pW7}],")
+    history = [POLICY, {"content": "Hello"}, message, {"content": "Thanks"}]
+    log = store(tmp_path / "log", [json.dumps({"messages": history[:n]}) for n in (2, 3, 4)])
+    assert ["[secret]" in each for each in requests_in(log)] == [False, True, True]
+    assert secret not in log.read_text() + "".join(requests_in(log))
 
 
-def agent():
-    async def in_loop():
-        pieces = async_generator(4)
-        sent = [await anext(pieces), await pieces.asend("b"), await anext(pieces, None)]
-        return await coroutine(2), sent
-
-    pieces = generator(3)
-    said = [
-        Shop().plain(RunContext(), 1, fast=True),
-        next(pieces),
-        pieces.send("a"),
-        pieces.throw(KeyError()),
-    ]
-    with record_span("the consumer's"), pytest.raises(StopIteration, match="end"):
-        next(pieces)
-    return said, asyncio.run(in_loop())
-
-
-def test_each_kind_of_function_behaves_the_same_in_and_out_of_a_trial():
-    expected = ([1, 3, "a", "caught"], (2, [4, "b", None]))
-    assert agent() == expected
-    with Trial() as trial:
-        assert trial.run(agent) == expected
-        assert [(call.name, call.arguments, call.result) for call in trial.tools.calls] == [
-            ("plain", {"order": 1, "fast": True}, 1),
-            ("generator", {"order": 3}, [3, "a", "caught"]),
-            ("async_generator", {"order": 4}, [4, "b"]),
-            ("coroutine", {"order": 2}, 2),
-        ]
-        assert {span.parent_id for span in trial.trace.spans} == {None}
-    trial.passed()
-    assert inspect.iscoroutinefunction(coroutine)
-    assert list(inspect.signature(generator).parameters) == ["order"]
-
-
-def test_helpers_take_any_value_and_let_errors_through():
-    class Hostile:
-        def __str__(self):
-            raise RuntimeError
-
-    def agent():
-        cart = ["shoes"]
-        with record_tool_call("odd", arguments={"cart": cart, "x": Hostile()}) as call:
-            cart.append(cart)
-            call.set_result(None)
-        with pytest.raises(KeyError), record_tool_call("failing"):
-            raise KeyError
-
-    with Trial() as trial:
-        trial.run(agent)
-        assert trial.tools.called("odd", arguments={"cart": ["shoes"]}, result=None)
-        assert trial.tools.called("failing", status="error")
-    trial.passed()
+def test_a_log_that_lost_a_line_is_damaged(tmp_path):
+    log = store(tmp_path / "log", [json.dumps({"messages": [POLICY] * n}) for n in (1, 2)])
+    start, _, *rest = log.read_bytes().splitlines(keepends=True)
+    log.write_bytes(b"".join([start, *rest]))
+    with pytest.raises(UsageError, match="repeats text that is missing"):
+        requests_in(log)

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kensa.capture.replay import Replay, storable
+from kensa.capture.recording import storable
+from kensa.capture.replay import Replay
 from kensa.core import secrets
 from kensa.core.files import encode
 from kensa.core.known_secrets import KnownSecrets

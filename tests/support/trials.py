@@ -7,7 +7,7 @@ import ssl
 import pytest
 
 from kensa.capture.partial_replay import replay_for
-from kensa.core.files import encode
+from kensa.capture.recording import LogEncoder, storable
 from kensa.pytest import kensa_case
 from kensa.records.events import ExchangeEnded, SpanEnded
 from kensa.records.plan import Marker
@@ -67,11 +67,11 @@ class Trial:
 
     @property
     def stored(self):
-        return b"\n".join(map(encode, self.events)).decode()
+        return b"".join(map(LogEncoder().lines, self.events)).decode()
 
     @property
     def recording(self):
-        return [each.exchange for each in self.events if isinstance(each, ExchangeEnded)]
+        return [storable(each.exchange) for each in self.events if isinstance(each, ExchangeEnded)]
 
     @property
     def spans(self):

@@ -1,0 +1,122 @@
+"""Stores a trial's model exchanges with no secret in them, and reads them back.
+
+Each request repeats the conversation so far. So a long one is cut between its messages, and only
+the pieces that are new are searched and written.
+"""
+
+import base64
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from kensa.core.errors import UsageError
+from kensa.core.files import encode, encode_verbatim, read_lines
+from kensa.core.secrets import MASK, holds_secret, may_hold_secret
+from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, RequestSent, TrialEvent
+from kensa.records.span import Exchange
+from kensa.wire.framing import frames_of
+
+# A shorter request is stored whole, where it is easier to read.
+_LONG_CHARS = 4096
+# Where an object in a list ends. Within a JSON string, the quote would be escaped.
+_END_OF_ITEM = re.compile(r'\}(?:,\s*\{\s*"|\s*\](?:,\s*"|\s*\}\Z))')
+# A secret that ends as an item does would lie across a cut.
+_MARGIN_CHARS = 256
+
+
+def masked_request(json_text: str) -> str:
+    """Once it is a string inside a record, its fields and escapes hide a secret from the writer."""
+    if not may_hold_secret(json_text):
+        return json_text
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        json_text = encode(msgspec.json.decode(json_text)).decode()
+    # What is left is in no string, such as a password sent as a number.
+    return msgspec.json.decode(encode(json_text), type=str)
+
+
+def storable(exchange: Exchange) -> Exchange:
+    """With no secret in it. The log's writer would miss one that is escaped or split."""
+    exchange = replace(exchange, request=masked_request(exchange.request))
+    if exchange.response_base64 and MASK not in exchange.response_base64:
+        events = frames_of(base64.b64decode(exchange.response_base64)).documents
+        if holds_secret("\n".join(map(json.dumps, events))):
+            return replace(exchange, response=MASK, response_base64="")
+    if not holds_secret(exchange.response):
+        return exchange
+    try:
+        response = encode(msgspec.json.decode(exchange.response)).decode()
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        response = ""
+    is_clean = MASK in response and not holds_secret(response)
+    return replace(exchange, response=response if is_clean else MASK, literal_masks=0)
+
+
+class LogEncoder:
+    """Gives the lines of one trial's log, which must be written in that order."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
+    def lines(self, event: TrialEvent) -> bytes:
+        if not isinstance(event, ExchangeEnded):
+            return encode(event) + b"\n"
+        exchange, before = event.exchange, b""
+        if len(exchange.request) >= _LONG_CHARS:
+            before = encode_verbatim(RequestSent(pieces=self._packed(exchange.request))) + b"\n"
+            exchange = replace(exchange, request="")
+        return before + encode(ExchangeEnded(exchange=storable(exchange))) + b"\n"
+
+    def _packed(self, request: str) -> list[str | tuple[int, int]]:
+        pieces = _cut(request)
+        if any(map(may_hold_secret, self._new_stretches(request, pieces))):
+            pieces = _cut(masked_request(request))
+        packed: list[str | tuple[int, int]] = []
+        for piece in pieces:
+            if (number := self._numbers.get(piece)) is None:
+                self._numbers[piece] = len(self._numbers)
+                packed.append(piece)
+            elif packed and isinstance(last := packed[-1], tuple) and last[1] == number:
+                packed[-1] = (last[0], number + 1)
+            else:
+                packed.append((number, number + 1))
+        return packed
+
+    def _new_stretches(self, request: str, pieces: list[str]) -> Iterator[str]:
+        end = 0
+        for is_stored, group in itertools.groupby(pieces, self._numbers.__contains__):
+            start, end = end, end + sum(map(len, group))
+            if not is_stored:
+                yield request[max(0, start - _MARGIN_CHARS) : end + _MARGIN_CHARS]
+
+
+def _cut(request: str) -> list[str]:
+    ends = (found.start() + 1 for found in _END_OF_ITEM.finditer(request))
+    return [request[start:end] for start, end in itertools.pairwise([0, *ends, len(request)])]
+
+
+def read_log(path: Path) -> Iterator[TrialEvent]:
+    """A trial's events, with each request whole again."""
+    stored: list[str] = []
+    request: list[str] = []
+    for event in read_lines(path, TrialEvent, EVENTS_SCHEMA):
+        if isinstance(event, RequestSent):
+            request = []
+            for piece in event.pieces:
+                if isinstance(piece, str):
+                    stored.append(piece)
+                    request.append(piece)
+                elif 0 <= piece[0] < piece[1] <= len(stored):
+                    request += stored[piece[0] : piece[1]]
+                else:
+                    raise UsageError(f"{path} is damaged: a request repeats text that is missing.")
+        elif isinstance(event, ExchangeEnded) and request:
+            yield ExchangeEnded(exchange=replace(event.exchange, request="".join(request)))
+            request = []
+        else:
+            yield event

@@ -7,6 +7,7 @@ from kensa.evals.load_cases import load_cases
 from kensa.evals.load_evals import load_evals
 from kensa.evals.messages import Conversation
 from kensa.evals.scores import grade, score
+from kensa.pytest_hooks.run_fixtures import run_fixture
 from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.trace import KensaTrace
 
@@ -23,5 +24,6 @@ __all__ = [
     "kensa_case",
     "load_cases",
     "load_evals",
+    "run_fixture",
     "score",
 ]

@@ -55,6 +55,7 @@ class History:
         self._keys = 0
         self.tool_names: set[str | None] = set()
         """Those that a model has asked for."""
+        self._name_by_id: dict[str | None, str | None] = {}
         self._system: list[Json] | None = None
 
     def read(self, messages: list[Json]) -> Reading:
@@ -77,11 +78,12 @@ class History:
     def note_reply(self, parts: list[Json], request: Reading) -> None:
         with self._lock:
             if len(self._known) > _MAX_REMEMBERED:
-                self._known, self._awaited = Counter(), {}
+                self._known, self._awaited, self._name_by_id = Counter(), {}, {}
             answered = {part["id"] for part in parts if "response" in part}
             for part in (each for each in parts if each["type"] == "tool_call"):
                 call = _counted(part, request.counts)
                 self.tool_names.add(call.name)
+                self._name_by_id[call.id] = call.name
                 if part["id"] not in answered:  # A hosted tool's result is in the same reply.
                     if not call.id or self._known[call.id]:
                         self._keys += 1
@@ -89,6 +91,11 @@ class History:
                     for mark in call.marks():
                         self._awaited.setdefault(mark, []).append(call)
                 self._known.update([(call.name, call.arguments), (call.id, call.name), call.id])
+
+    def answered(self, messages: list[Json]) -> list[tuple[str | None, str | None]]:
+        """For each result in a request, the id and the name of its call."""
+        calls = (call for _, call, _ in _pair(messages, Counter())[1])
+        return [(call.id, call.name or self._name_by_id.get(call.id)) for call in calls]
 
     def _older_news(self, messages: list[Json]) -> set[int]:
         """What was said before the first request, and a system prompt that has changed."""

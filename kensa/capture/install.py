@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from kensa.capture import audit, children, missing_keys, threads
+from kensa.capture import audit, children, missing_keys, signing, threads
 from kensa.capture.transports import httpx, urllib, urllib3
 from kensa.wire.failures import describe
 
@@ -41,7 +41,8 @@ def patch_libraries() -> None:
             "urllib.request": urllib.patch,
             "aiohttp": _patch_aiohttp,
             "google.genai": missing_keys.patch_genai,
-            "botocore.auth": missing_keys.patch_botocore,
+            "botocore.auth": _patch_botocore,
+            "botocore.crt.auth": lambda module: signing.remember_signers(module.CrtSigV4Auth),
             "openai": missing_keys.patch_openai,
             "anthropic": missing_keys.patch_anthropic,
             "opentelemetry.trace": _patch_otel_api,
@@ -57,6 +58,11 @@ def _patch_aiohttp(module: Any) -> None:
     from kensa.capture.transports import aiohttp
 
     aiohttp.patch(module)
+
+
+def _patch_botocore(module: Any) -> None:
+    missing_keys.patch_botocore(module)
+    signing.remember_signers(module.SigV4Auth)
 
 
 def _patch_otel_api(module: Any) -> None:

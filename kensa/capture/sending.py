@@ -6,12 +6,15 @@ import os
 from dataclasses import dataclass
 
 from kensa.capture.audit import in_flight, reach_model
+from kensa.capture.editing import EditRefused, edit
 from kensa.capture.model_request import ModelRequest
 from kensa.capture.sink import GATEWAY_VARIABLE, RemoteRequest, Sink
 from kensa.core import clock
 from kensa.wire.exchange import WireRequest
 from kensa.wire.failures import classify
-from kensa.wire.registry import is_at_provider, reaches_model, route_of
+from kensa.wire.registry import ModelRoute, is_at_provider, reaches_model, route_of
+
+_NO_RETRY = {"x-should-retry": "false"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,8 @@ class Sending:
         self.served: Served | None = None
         self.headers: dict[str, str] = {}
         """For the adapter to add to the request."""
+        self.edited: WireRequest | None = None
+        """If set, the adapter sends its URL and body in place of the agent's."""
         self._remote: RemoteRequest | None = None
         self._sink = sink
         self._request = request
@@ -75,10 +80,31 @@ class Sending:
         is_explained = route is not None or is_at_provider(request)
         sink.did_io(f"sent a request to {request.host}", explained=is_explained)
         if route:
-            self.captured = ModelRequest(sink, request, route)
-            self.served = _recorded(sink, self.captured)
+            self._capture(route)
         elif reaches_model(request):
             reach_model(sink, f"{request.host}{request.path}")
+
+    def _capture(self, route: ModelRoute) -> None:
+        sink = self._sink
+        if sink.request_edits and sink.owner() in ("agent", "late"):
+            try:
+                self.edited = edit(self._request, route, sink.request_edits)
+            except EditRefused as error:
+                sink.refused_edit = sink.refused_edit or error
+                self.served = _refusal("kensa_edit", str(error))
+                return
+        if edited := self.edited:
+            self.headers |= dict(edited.headers.items() - self._request.headers.items())
+            self.headers["content-length"] = str(len(edited.body))
+            self._request, route = edited, route_of(edited) or route
+        self.captured = ModelRequest(sink, self._request, route)
+        self.served = _recorded(sink, self.captured)
+
+
+def _refusal(kind: str, message: str) -> Served:
+    """An exception from here would be taken for a lost connection, and retried."""
+    body = json.dumps({"error": {"type": kind, "message": message}}).encode()
+    return Served(status=400, headers={"content-type": "application/json"} | _NO_RETRY, body=body)
 
 
 def _recorded(sink: Sink, captured: ModelRequest) -> Served | None:
@@ -86,19 +112,14 @@ def _recorded(sink: Sink, captured: ModelRequest) -> Served | None:
     if found is None:
         return None
     captured.replayed(None if isinstance(found, str) else found[0].waited_ns)
-    no_retry = {"x-should-retry": "false"}
     if isinstance(found, str):
-        # An exception from here would be taken for a lost connection, and retried.
-        body = json.dumps({"error": {"type": "kensa_replay", "message": found}}).encode()
-        return Served(
-            status=400, headers={"content-type": "application/json"} | no_retry, body=body
-        )
+        return _refusal("kensa_replay", found)
     exchange, retried = found
     if exchange.status is None:
         return Served(status=None, headers={}, error=exchange.response)
     headers = {"content-type": exchange.content_type} | exchange.headers
     if exchange.status >= 400:
         # The SDKs obey these, so a recorded retry happens again, and without its wait.
-        headers |= {"retry-after-ms": "1"} if retried else no_retry
+        headers |= {"retry-after-ms": "1"} if retried else _NO_RETRY
     body = exchange.response.encode() or base64.b64decode(exchange.response_base64)
     return Served(status=exchange.status, headers=headers, body=body, error=exchange.broken_by)

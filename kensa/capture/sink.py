@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
+from kensa.capture.editing import Edit, EditRefused
 from kensa.capture.history import History
 from kensa.capture.roles import Role, current_role
 from kensa.core import clock
@@ -45,6 +46,9 @@ class Sink:
         self.history = History()
         self.tests_own_calls: list[bool] = []
         """Whether each was replayed. They have no spans by which to count them."""
+        self.request_edits: list[Edit] = []
+        """Applied in order to each of the agent's model requests."""
+        self.refused_edit: EditRefused | None = None
         self.decorated_tools: set[str] = set()
         self.refused: dict[object, Callable[[], None]] = {}
         """Ends each request that was refused with a body that is yet to be read, or never is."""

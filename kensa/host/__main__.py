@@ -1,4 +1,4 @@
-"""The start of a host or a spawned trial: takes the channel, then hands over to pytest."""
+"""The start of a host, spawned trial or keeper: takes the channel, then hands over to pytest."""
 
 import gc
 import io
@@ -29,7 +29,7 @@ def main() -> None:
     from kensa.host.collecting import HostDriver
     from kensa.host.trial_process import SpawnedDriver
     from kensa.process.channel import Channel
-    from kensa.records.control import Collect, Order, SecretLearned, Serve
+    from kensa.records.control import Collect, Keep, Order, SecretLearned, Serve
 
     channel = Channel(incoming, outgoing, Order)
     share_secrets(lambda secret: channel.send(SecretLearned(secret=secret)))
@@ -39,6 +39,10 @@ def main() -> None:
             HostDriver(channel, order).run_pytest()
         case Serve() as order:
             SpawnedDriver(channel, order).run_pytest()
+        case Keep() as order:
+            from kensa.host.keeper import Keeper
+
+            Keeper(channel, order).run_pytest()
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.case_digests import case_digest
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import detail_of, placed
+from kensa.pytest_hooks.run_fixtures import needed_by
 from kensa.records.control import Collect, Collected, CollectedCase, Collecting, Refused
 from kensa.records.events import Hinted, Warned
 from kensa.records.plan import CaseKey
@@ -181,7 +182,9 @@ class HostDriver(SupervisedDriver):
             planned = planned_trial(item)
             if (case := planned.case).key not in cases:
                 digested = replace(case, digest=case_digest(item)) if case.is_eval else case
-                cases[case.key] = CollectedCase(case=digested, indices=[])
+                cases[case.key] = CollectedCase(
+                    case=digested, indices=[], run_fixtures=list(needed_by(item))
+                )
             cases[case.key].indices.append(planned.index)
         return [*(broken_file(*each) for each in self._unfinished.items()), *cases.values()]
 

@@ -23,6 +23,7 @@ from kensa.process.channel import Channel
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import TrialOutcome
+from kensa.pytest_hooks.run_fixtures import Values
 from kensa.records.control import Serve, StartTrial, TrialBegan, TrialEnded
 from kensa.records.events import TrialFinished
 from kensa.records.plan import PlannedCase, case_key
@@ -134,7 +135,7 @@ def _run(
     cpu_before_s, starved_before_s = _cpu_s(), platform.starved_s()
     channel.send(TrialBegan())
     log = TrialLog(order, channel, status)
-    fault = None
+    Values.supplied, fault = order.run_values, None
     if isinstance(replay := _replay(order, driver.settings.replay_ignore), Trial):
         trial = replay
     elif item := driver.item_for(order.id):

@@ -14,14 +14,14 @@ from typing import NoReturn
 from kensa.process import platform
 
 GUARDED = "_KENSA_GUARDED"
-"""Set for a process that is to put a guard above itself."""
+"""Set for a process that is to put a guard above itself: its seconds from TERM to KILL."""
 STACK_DUMP_S = 1.0
-"""From TERM to KILL, for a host to write its stack."""
+"""For a host to write its stack."""
 
 
 def stand_guard() -> None:
     """Returns in a child, while the process that was started stays behind."""
-    if not os.environ.pop(GUARDED, None) or sys.platform != "linux":
+    if not (grace_s := os.environ.pop(GUARDED, None)) or sys.platform != "linux":
         return
     signals = {signal.SIGCHLD, signal.SIGTERM, signal.SIGUSR1, signal.SIGALRM}
     before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
@@ -40,7 +40,7 @@ def stand_guard() -> None:
         if received == signal.SIGTERM and not asked:
             asked = True
             os.kill(host, signal.SIGTERM)
-            signal.setitimer(signal.ITIMER_REAL, STACK_DUMP_S)
+            signal.setitimer(signal.ITIMER_REAL, float(grace_s))
         elif received in (signal.SIGUSR1, signal.SIGALRM):
             os.kill(host, signal.SIGKILL)
     platform.kill_descendants()

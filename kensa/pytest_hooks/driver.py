@@ -49,7 +49,7 @@ class Driver:
         started = clock.monotonic()
         value = yield
         if self.outcome and fixturedef.scope == "session":
-            self.outcome.shared_setup_s += clock.monotonic() - started
+            self.outcome.shared_setup_s[fixturedef.argname] = clock.monotonic() - started
         return value
 
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:

@@ -24,6 +24,7 @@ from kensa.records.trial import ErrorKind, Fault, Status, Trial
 from kensa.trial.open_trial import Listener, OpenTrial, current_trial, provider_fault
 
 _MAX_LOG_CHARS = 2000
+_SLOW_FIXTURE_S = 1.0
 _ENDINGS = ("reply_filtered", "reply_cut_off")
 _PRECEDENCE: list[Status] = ["error", "fail", "skip", "pass"]
 # Room for a long diff or a deep stack, while 10,000 failures still fit in memory.
@@ -57,7 +58,7 @@ class TrialOutcome:
         self.item = item
         self.planned = planned
         self.timeout_s = planned.case.marker.timeout_s or settings.trial_timeout_s
-        self.shared_setup_s = 0.0
+        self.shared_setup_s: dict[str, float] = {}
         self.fault: Fault | None = None
         """What makes the test's body an error, whether or not it raised."""
         self.cases: list[KensaCase] = []
@@ -130,7 +131,8 @@ class TrialOutcome:
             properties=properties_of(self.item),
             output=clip(self._log, _MAX_LOG_CHARS) or None,
             wall_ms=round((clock.monotonic() - self._started) * 1000, 1),
-            shared_setup_ms=round(self.shared_setup_s * 1000, 1),
+            shared_setup_ms=round(sum(self.shared_setup_s.values()) * 1000, 1),
+            slow_fixtures=[name for name, s in self.shared_setup_s.items() if s > _SLOW_FIXTURE_S],
         )
         if isinstance(error, CheckFailed):
             check = trial.failed_check or error.check

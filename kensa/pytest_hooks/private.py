@@ -11,6 +11,7 @@ from _pytest._io import TerminalWriter
 from _pytest.config import ConftestImportFailure
 from _pytest.runner import pytest_runtest_protocol
 from _pytest.scope import Scope
+from _pytest.skipping import evaluate_skip_marks
 
 __all__ = ["ConftestImportFailure"]
 
@@ -106,6 +107,40 @@ def fixtures_of(item: pytest.Item) -> Iterator[pytest.FixtureDef[Any]]:
     if isinstance(item, pytest.Function):
         for definitions in item._fixtureinfo.name2fixturedefs.values():
             yield from definitions[-1:]
+
+
+def fixtures_in_play(item: pytest.Item) -> Iterator[pytest.FixtureDef[Any]]:
+    """With each overridden one that its overrider asks for. A skipped item has none."""
+    if not isinstance(item, pytest.Function) or _is_skipped(item):
+        return
+    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+        for definition in reversed(definitions):
+            yield definition
+            if name not in definition.argnames:
+                break
+
+
+def _is_skipped(item: pytest.Item) -> bool:
+    try:
+        return evaluate_skip_marks(item) is not None
+    except (Exception, pytest.fail.Exception):  # Its trial will report the bad condition.
+        return True
+
+
+def fixture_in_use(request: pytest.FixtureRequest, name: str) -> pytest.FixtureDef[Any]:
+    return request._fixture_defs[name]
+
+
+def set_up_alone(item: pytest.Item, fixture: pytest.FixtureDef[Any]) -> None:
+    """Set up one of the item's session fixtures, and of the others only what that one needs."""
+    state = item.session._setupstate
+    if item.session not in state.stack:
+        state.setup(keeping_session(item))
+    function = cast(Any, item)
+    function._initrequest()
+    known = list(function._request._arg2fixturedefs[fixture.argname])
+    function._request._arg2fixturedefs[fixture.argname] = known[: known.index(fixture) + 1]
+    function._request.getfixturevalue(fixture.argname)
 
 
 def collection_error(report: pytest.CollectReport) -> BaseException | None:

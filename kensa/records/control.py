@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kensa.records.base import Tagged
+from kensa.records.base import Record, Tagged
 from kensa.records.events import Hinted, Request, TrialMoved, Warned
 from kensa.records.plan import PlannedCase
 from kensa.records.reuse import Serving
@@ -30,6 +30,23 @@ class Serve(Tagged, frozen=True, kw_only=True):
     file: str
 
 
+class Keep(Tagged, frozen=True, kw_only=True):
+    """The first order to the process that holds the run fixtures."""
+
+    collect: Collect
+    trials: list[TrialId]
+    """Between them, these need every run fixture that the run does."""
+    folder: str
+
+
+class RunValue(Record, frozen=True, kw_only=True):
+    """What a run fixture gave, or why it gave nothing."""
+
+    json: str = "null"
+    problem: str | None = None
+    skipped: bool = False
+
+
 class StartTrial(Tagged, frozen=True, kw_only=True):
     id: TrialId
     slot: int
@@ -37,6 +54,7 @@ class StartTrial(Tagged, frozen=True, kw_only=True):
     """Where to write the trial's events, if anywhere."""
     recording: Serving | None = None
     """The log whose model replies are to be served again."""
+    run_values: dict[str, RunValue] = {}
 
 
 class StopTrials(Tagged, frozen=True, kw_only=True):
@@ -57,6 +75,8 @@ class CollectedCase(Tagged, frozen=True, kw_only=True):
     """The trials that were selected."""
     outcome: Trial | None = None
     """Set for a file that failed or was skipped as it was collected."""
+    run_fixtures: list[str] = []
+    """The key of each that it needs."""
 
 
 class Collected(Tagged, frozen=True, kw_only=True):
@@ -74,6 +94,12 @@ class Refused(Tagged, frozen=True, kw_only=True):
 
     message: str = ""
     """Empty if pytest printed the reason instead."""
+
+
+class Kept(Tagged, frozen=True, kw_only=True):
+    key: str | None
+    """None once every run fixture has been tried."""
+    value: RunValue
 
 
 class TrialLaunched(Tagged, frozen=True, kw_only=True):
@@ -119,11 +145,12 @@ class HostExited(Tagged, frozen=True, kw_only=True):
     """The trials that went with it, if the link has other hosts and replaces this one itself."""
 
 
-Order = Collect | Serve | StartTrial | StopTrials | Finish
+Order = Collect | Serve | Keep | StartTrial | StopTrials | Finish
 News = (
     Collecting
     | Collected
     | Refused
+    | Kept
     | TrialLaunched
     | TrialBegan
     | TrialMoved

@@ -170,6 +170,8 @@ class Trial(Evidence, frozen=True, kw_only=True):
     wall_ms: float = 0.0
     shared_setup_ms: float = 0.0
     """Time in session- and module-scoped fixtures."""
+    slow_fixtures: list[str] = []
+    """The session fixtures that took over a second."""
     retries: int = 0
     retry_cost_usd: float | None = 0.0
     """What the attempts that were lost to the provider had cost."""

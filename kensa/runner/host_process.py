@@ -7,13 +7,17 @@ from typing import IO
 
 from kensa.core.errors import StorageError
 from kensa.process import platform
-from kensa.process.guard import GUARDED
+from kensa.process.guard import GUARDED, STACK_DUMP_S
 from kensa.process.output import Output
 
 
 class HostProcess:
     def __init__(
-        self, *, environment: Mapping[str, str] | None = None, with_terminal: bool = False
+        self,
+        *,
+        environment: Mapping[str, str] | None = None,
+        with_terminal: bool = False,
+        grace_s: float = STACK_DUMP_S,
     ) -> None:
         try:
             self.output = Output()
@@ -22,7 +26,9 @@ class HostProcess:
             raise StorageError(f"{cause} Free some space, or set TMPDIR.") from error
         self.terminal = (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else None
         self.process, self.incoming, self.outgoing = platform.start_worker(
-            self.output.file, self.terminal or (), {**(environment or os.environ), GUARDED: "1"}
+            self.output.file,
+            self.terminal or (),
+            {**(environment or os.environ), GUARDED: str(grace_s)},
         )
 
 

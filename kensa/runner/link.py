@@ -61,6 +61,10 @@ class Link:
 
     def open(self, order: Collect) -> None:
         """Start a host, in place of any that has exited."""
+        self.send(replace(order, terminal=self.connect().terminal))
+
+    def connect(self) -> HostProcess:
+        """Its first order decides what the process becomes."""
         self.close(patiently=False)
         self._host, self._spare = self._spare or HostProcess(environment=self._environment), None
         self._channel = Channel(self._host.incoming, self._host.outgoing, News)
@@ -68,7 +72,7 @@ class Link:
         self._reader.start()
         self._ended = threading.Thread(target=self._await_exit, args=(self._host,), daemon=True)
         self._ended.start()
-        self.send(replace(order, terminal=self._host.terminal))
+        return self._host
 
     def send(self, order: Order) -> None:
         self._channel.send(order)

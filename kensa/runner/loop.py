@@ -13,6 +13,7 @@ from kensa.records.control import (
     Collect,
     HostExited,
     News,
+    RunValue,
     StartTrial,
     StopTrials,
     StorageFailed,
@@ -89,6 +90,7 @@ class Loop:
         self._next_ramp = 0.0
         self._interrupted = False
         self.most_at_once = 0
+        self.run_values: dict[str, RunValue] = {}
         for trials in (*state.trials.values(), *state.confirming.values()):
             for trial in trials.values():
                 self._budget.note(trial)
@@ -183,6 +185,7 @@ class Loop:
                 slot=slot,
                 log=str(log) if log else None,
                 recording=self._job.recording_for(pending),
+                run_values=self.run_values,
             )
         )
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from msgspec.structs import replace
 
 from kensa.core.errors import StorageError
-from kensa.records.control import Collected
+from kensa.records.control import Collected, CollectedCase
 from kensa.records.events import Hinted, RunEvent, TrialFinished
 from kensa.records.run import Run, Stop
 from kensa.results.build import build_run
@@ -23,6 +23,8 @@ from kensa.runner.jobs import Job
 from kensa.runner.link import Link
 from kensa.runner.loop import Loop
 from kensa.runner.plan import Schedule, Selection
+from kensa.runner.run_fixtures import RunFixtures, slow_session_fixtures
+from kensa.runner.stopping import interrupted_by
 
 Progress = Callable[[RunState], AbstractContextManager[Callable[[RunEvent], None]]]
 # Below this, reuse would save too little to be worth weaker isolation.
@@ -55,7 +57,10 @@ def run_job(
         before_trials(collected)
         state, journal = job.open(collected, selection)
         loop = Loop(state, link, order, journal, job, began)
-        _run_trials(loop, state, link, collected, selection, progress)
+        # Confirming trials may be ordered for a case that has none left now.
+        due = [each for each in selection.cases if job.baseline or _left_of(each, state)]
+        with RunFixtures(link.inbox, job.environment, order, due) as fixtures:
+            _run_trials(loop, state, link, collected, selection, progress, fixtures)
     finally:
         link.close(patiently=False)
         if receiver:
@@ -68,6 +73,11 @@ def run_job(
     return _conclude(state, loop.elapsed_s, job.baseline, journal)
 
 
+def _left_of(each: CollectedCase, state: RunState) -> list[int]:
+    done = state.trials[each.case.key]
+    return [] if each.outcome else [index for index in each.indices if index not in done]
+
+
 def _run_trials(
     loop: Loop,
     state: RunState,
@@ -75,12 +85,10 @@ def _run_trials(
     collected: Collected,
     selection: Selection,
     progress: Progress,
+    fixtures: RunFixtures,
 ) -> None:
     schedule = Schedule(
-        (each.case, index)
-        for each in selection.cases
-        for index in each.indices
-        if each.outcome is None and index not in state.trials[each.case.key]
+        (each.case, index) for each in selection.cases for index in _left_of(each, state)
     )
     schedule.extend(selection.confirming)
     workers = state.request.settings.workers
@@ -90,8 +98,12 @@ def _run_trials(
             if each.outcome:
                 loop.emit(TrialFinished(id=each.case.trial_id(1), trial=each.outcome))
         with progress(state) as show:
+            if interrupted := fixtures.set_up():
+                loop.stop(interrupted_by(interrupted.signal))
+            loop.run_values = fixtures.values
             loop.run(schedule, concurrency, show)
         link.close(patiently=True)
+        fixtures.tear_down()
         loop.drain_notices()
     except Exception:
         # The trials so far are paid for, so a bug in Kensa must not take their reports with it.
@@ -142,7 +154,15 @@ def advise(state: RunState, most_at_once: int, *, resumable: bool) -> Iterator[t
         )
     setup_ms = sum(trial.shared_setup_ms for trial in trials)
     dominates = setup_ms > max(sum(t.wall_ms for t in trials) / 2, _COSTLY_SETUP_MS * len(trials))
-    if dominates and len(trials) > 1 and state.header.isolation != "reuse":
+    for name in (slow := slow_session_fixtures(state)):
+        yield (
+            "slow_fixture",
+            (
+                f"The session fixture {name} took over a second in each trial. To set it up once, "
+                "make it a @run_fixture (from kensa.pytest), or use --isolation reuse."
+            ),
+        )
+    if dominates and not slow and len(trials) > 1 and state.header.isolation != "reuse":
         yield (
             "costly_setup",
             (

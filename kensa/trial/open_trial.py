@@ -93,6 +93,7 @@ class OpenTrial:
         self.tools._review(self._checks.snapshot().totals)
         fault = (
             self._faults.get("replay")
+            or self._refused_edit()
             or (self._raised(error) if error is not None else None)
             or (None if _is_a(error, "Skipped", "XFailed") else self._swallowed())
             or next(iter(self._faults.values()), None)
@@ -162,6 +163,11 @@ class OpenTrial:
             )
             or Fault(kind="agent", message=clip(said, _MAX_MESSAGE_CHARS))
         )
+
+    def _refused_edit(self) -> Fault | None:
+        """It outranks whatever the agent made of the refusal."""
+        error = self.sink.refused_edit
+        return Fault(kind="test", code=error.code, message=str(error)) if error else None
 
     def _swallowed(self) -> Fault | None:
         if self._marker.allow_provider_errors:

@@ -22,6 +22,7 @@ _LINE_ENDED = re.compile(rb"(?:[}\]] *|\n)\r?\n\Z")
 @dataclass(frozen=True, kw_only=True)
 class WireRequest:
     method: str
+    url: str = ""
     host: str
     port: int
     path: str
@@ -40,6 +41,7 @@ def wire_request(
         body = body.encode("utf-8", "replace")
     return WireRequest(
         method=method.upper(),
+        url=url,
         host=parts.hostname or "",
         port=parts.port or (443 if parts.scheme == "https" else 80),
         path=unquote(parts.path),

@@ -18,7 +18,7 @@ from kensa.wire.shapes import (
 from kensa.wire.usage import billed
 
 # A function's response must be an object, so clients put any other value under one of these.
-_WRAPPERS = ({"result"}, {"output"}, {"content"})
+WRAPPERS = ({"result"}, {"output"}, {"content"})
 _PATH_STEP = re.compile(r"\.([^.\[]+)|\['([^']*)'\]|\[(\d+)\]")
 _VALUES = ("stringValue", "numberValue", "boolValue")
 
@@ -59,7 +59,7 @@ def _call(call: Json) -> Json:
 
 def _result(result: Json) -> Json:
     value = result.get("response")
-    if isinstance(value, dict) and value.keys() in _WRAPPERS:
+    if isinstance(value, dict) and value.keys() in WRAPPERS:
         (value,) = value.values()
     return result_part(result.get("id"), value, name=result.get("name"))
 

@@ -1,9 +1,12 @@
 """Unedited tool loops on real clients pass one eval, fail another, and replay with no server."""
 
 import base64
+import hashlib
+import hmac
 import itertools
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -65,6 +68,11 @@ EVALS = """
     def test_exclude(case, kensa_run, kensa_trace):
         case.run(kensa_run)
         assert kensa_trace.tools.exclude("refund")
+
+    @each(":rewrite")
+    def test_rewrite(case, kensa_run, kensa_tools):
+        kensa_tools.rewrite("lookup", lambda text: text.replace("29", "12345"))
+        case.run(kensa_run)
 
     @each(":busy")
     def test_swallowed_failure(case, kensa_run):
@@ -148,9 +156,39 @@ def test_a_forbidden_call_fails_and_a_busy_provider_is_an_error(live, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_a_rewritten_result_arrives_with_a_valid_signature(live, name):
+    cases, log = live
+    (trial,) = cases[f"{name}:rewrite"]["trials"]
+    assert trial["status"] == "pass", (trial["message"], trial["detail"])
+    request = [each.request for each in log if each.request.user_text == f"{name}:rewrite"][-1]
+    assert ["12345" in text for text in request.tool_results] == [True, True, False]
+    if re.search("boto3|bedrock|converse|invoke", name):
+        assert request.headers["authorization"].endswith(signature_of(request))
+
+
+def signature_of(request):
+    """As AWS would work it out, from what arrived."""
+    found = re.search(
+        r"Credential=\w+/(\S+), SignedHeaders=(\S+),", request.headers["authorization"]
+    )
+    scope, names = found.groups()
+    headers = "".join(f"{name}:{request.headers[name]}\n" for name in names.split(";"))
+    digest = hashlib.sha256(request.sent).hexdigest()
+    canonical = "\n".join(["POST", quote(request.path, "/~"), "", headers, names, digest])
+    signed = ["AWS4-HMAC-SHA256", request.headers["x-amz-date"], scope]
+    key = f"AWS4{KEYS['AWS_SECRET_ACCESS_KEY']}".encode()
+    for text in (
+        *scope.split("/"),
+        "\n".join([*signed, hashlib.sha256(canonical.encode()).hexdigest()]),
+    ):
+        key = hmac.digest(key, text.encode(), "sha256")
+    return key.hex()
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_it_replays(live, replayed, name):
     facts = ("status", "error_kind", "tools", "llm_turns", "input_tokens", "cost_usd")
-    for case in (name, f"{name}:exclude", f"{name}:busy"):
+    for case in (name, f"{name}:exclude", f"{name}:rewrite", f"{name}:busy"):
         (first,), (again,) = live[0][case]["trials"], replayed[case]["trials"]
         assert [again[each] for each in facts] == [first[each] for each in facts], again["message"]
 

@@ -32,6 +32,9 @@ async def _send(aiohttp: Any, sink: Sink, decompresses: bool, sent: Any, handler
     body = await sent.body.as_bytes() if isinstance(sent.body, aiohttp.BytesPayload) else None
     request = wire_request(sent.method, str(sent.url), sent.headers.items(), body)
     with Sending(sink, request, (aiohttp.ClientError, OSError)) as sending:
+        if edited := sending.edited:
+            sent.url = type(sent.url)(edited.url, encoded=True)
+            await sent.update_body(edited.body)
         sent.headers.update(sending.headers)
         served = sending.served
         response = await (_replayed(aiohttp, served) if served else handler(sent))

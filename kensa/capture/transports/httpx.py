@@ -1,4 +1,4 @@
-"""Wraps `send` in httpx and httpx2, to see each model request. It changes no request or reply."""
+"""Wraps `send` in httpx and httpx2, to see each model request."""
 
 import contextlib
 import datetime
@@ -25,7 +25,7 @@ def patch(httpx: Any) -> None:
         if (sink := active_sink()) is None:
             return sync_send(client, request, **options)
         with _sending(httpx, sink, request) as sending:
-            request.headers.update(sending.headers)
+            request = _to_send(httpx, request, sending)
             if sending.served:
                 response = _replayed(httpx, request, sending.served)
                 if not options.get("stream"):
@@ -39,7 +39,7 @@ def patch(httpx: Any) -> None:
         if (sink := active_sink()) is None:
             return await async_send(client, request, **options)
         with _sending(httpx, sink, request) as sending:
-            request.headers.update(sending.headers)
+            request = _to_send(httpx, request, sending)
             if sending.served:
                 response = _replayed(httpx, request, sending.served)
                 if not options.get("stream"):
@@ -58,6 +58,14 @@ def _sending(httpx: Any, sink: Sink, request: Any) -> Sending:
         body = request.content
     sent = wire_request(request.method, str(request.url), request.headers.items(), body)
     return Sending(sink, sent, (httpx.TransportError,))
+
+
+def _to_send(httpx: Any, request: Any, sending: Sending) -> Any:
+    if edited := sending.edited:  # A new one, since the agent may send its own again.
+        kept = {"headers": request.headers, "extensions": request.extensions}
+        request = httpx.Request(request.method, edited.url, content=edited.body, **kept)
+    request.headers.update(sending.headers)
+    return request
 
 
 def _watched(httpx: Any, response: Any, captured: ModelRequest | None) -> Any:

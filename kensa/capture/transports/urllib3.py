@@ -30,6 +30,9 @@ def patch(urllib3: Any) -> None:
         whole_url = origin + url if url.startswith("/") else url  # A proxy is given all of it.
         request = wire_request(method, whole_url, (headers or pool.headers).items(), body)
         with Sending(sink, request, (urllib3.exceptions.HTTPError, OSError)) as sending:
+            if edited := sending.edited:
+                body = edited.body
+                url = edited.url.removeprefix(origin) if url.startswith("/") else edited.url
             if sending.headers:
                 own = (headers or pool.headers).items()
                 headers = {

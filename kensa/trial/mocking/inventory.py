@@ -110,6 +110,7 @@ class Inventory:
         """By the name in a `def`, or of the variable that holds it."""
         self.filed: dict[str, list[list[FunctionType]]] = {}
         """By its key in a table, which may or may not be what the model calls it."""
+        self._fixtures: set[object] = set()
         self.caches: dict[FunctionType, Any] = {}
         modules = [fields_of(each) for each in list(sys.modules.values()) if _is_own_module(each)]
         for thing in _walk([value for fields in modules for value in fields.values()]):
@@ -122,6 +123,8 @@ class Inventory:
                     _note(self.called, name, found)
 
     def add(self, thing: Any) -> None:
+        if _is_fixture(thing):  # It is no tool, whatever it is called, though it may define one.
+            self._fixtures.add(layers_of(thing)[-1])
         if type(thing) is dict:
             for key, value in thing.items():
                 if isinstance(key, str) and callable(value):
@@ -138,7 +141,7 @@ class Inventory:
                     self.caches[inner] = layer
             if inner is thing:
                 self.functions.append(inner)
-                if _is_own_function(inner):
+                if _is_own_function(inner) and inner not in self._fixtures:
                     _note(self.called, inner.__name__, [inner])
 
     def nested(self, name: str) -> list[Nested]:
@@ -179,7 +182,7 @@ def _walk(roots: list[Any], *, into_any_closure: bool = False) -> Iterator[Any]:
     seen: dict[int, Any] = {}
     while waiting and len(seen) < _MAX_OBJECTS:
         thing, depth, nesting = waiting.popleft()
-        if type(thing) in _PLAIN or id(thing) in seen or _is_fixture(thing):
+        if type(thing) in _PLAIN or id(thing) in seen:
             continue
         seen[id(thing)] = thing
         if type(thing) in (dict, list, tuple, set, frozenset):

@@ -1,4 +1,4 @@
-"""Commands that run trials: eval and replay."""
+"""Commands that run trials: eval, replay and blame."""
 
 import contextlib
 import sys
@@ -132,5 +132,33 @@ def replay(
     raise typer.Exit(
         running.replay(
             run, flags, screen, keyword=keyword, index=trial, pdb=pdb, ignore=ignore or []
+        )
+    )
+
+
+@commands.command()
+@with_options("max_cost", "workers")
+def blame(
+    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest.")] = None,
+    *,
+    keyword: Annotated[str, Option("-k", metavar="CASE", help="The case, as for `kensa show`.")],
+    trial: Annotated[
+        int | None, Option(metavar="N", min=1, help="Default: its first failed trial.")
+    ] = None,
+    trials: Annotated[
+        int, Option(metavar="M", min=1, max=1000, help="Trials at each point of the search.")
+    ] = 8,
+    ignore: Annotated[
+        list[str] | None, _value("PATTERN", "A part of requests that always varies. Repeatable.")
+    ] = None,
+    flags: Flags,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the model reply that doomed a failed trial, by running on from its recording."""
+    from kensa.cli import blaming
+
+    raise typer.Exit(
+        blaming.blame(
+            run, keyword, flags, index=trial, trials=trials, ignore=ignore or [], as_json=as_json
         )
     )

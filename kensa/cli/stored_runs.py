@@ -23,6 +23,7 @@ from kensa.reports.summary import print_notices, print_summary
 from kensa.reports.terminal import emit, emit_line
 from kensa.reports.wording import case_labels, line, listed
 from kensa.results.baseline_file import doubts_as_baseline, write_baseline
+from kensa.results.blame_findings import with_findings
 from kensa.results.build import judge_again
 from kensa.results.journal import journal_of, new_run_id
 from kensa.results.merge import merge_shards
@@ -66,7 +67,7 @@ def show(reference: str | None, keyword: str | None, index: int | None, as_json:
         else:
             print_summary(console, without_hints(run), whole=True)
         return
-    chosen = replace(without_hints(run), cases=_chosen(run, keyword, index))
+    chosen = replace(without_hints(run), cases=with_findings(run, _chosen(run, keyword, index)))
     if as_json:
         print_json(chosen)
         return

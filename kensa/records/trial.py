@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from kensa.records.base import Record
+from kensa.records.blame import Blame
 from kensa.records.reuse import Miss
 
 Status = Literal["pass", "fail", "skip", "error"]
@@ -177,3 +178,5 @@ class Trial(Evidence, frozen=True, kw_only=True):
     """What the attempts that were lost to the provider had cost."""
     log: str | None = None
     """The name of its JSONL in the run's folder."""
+    blame: Blame | None = None
+    """What `kensa blame` found. It is stored apart, and `kensa show -k` fills it in."""

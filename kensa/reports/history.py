@@ -14,6 +14,7 @@ from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports import overview, summary, wording
+from kensa.reports.blame import finding_parts
 from kensa.reports.failures import MESSAGE_LINES, failures_in
 from kensa.reports.provenance import code_of
 from kensa.reports.terminal import STYLES, emit, indented, named_rows
@@ -89,6 +90,10 @@ def print_case(console: Console, run: Run, case: Case, labels: Mapping[CaseKey, 
         title = Text.assemble(_status(failure.trial), (f" {failure.trials}", "bold"))
         title.append(f"  {failure.location}", "dim")
         emit(console, "", title, *summary.failure_parts(failure, MESSAGE_LINES, indent=2))
+    for trial in case.trials + case.confirming_trials:
+        if trial.blame:
+            emit(console, "", Text(f"Blame, trial {trial.index}", "bold"))
+            emit(console, *map(indented, finding_parts(trial.blame)))
 
 
 def print_trial(
@@ -111,6 +116,8 @@ def print_trial(
     for name, text in texts:
         if text and text.strip():
             parts += ["", Text(name, "bold"), indented(Text(wording.block(text)))]
+    if trial.blame:
+        parts += ["", Text("Blame", "bold"), *map(indented, finding_parts(trial.blame))]
     emit(console, *parts)
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kensa.core.errors import UsageError
 from kensa.records.reuse import Serving
 from kensa.records.run import Notice, Run
-from kensa.records.trial import TrialId
+from kensa.records.trial import Trial, TrialId
 from kensa.results.journal import folder_of
 from kensa.results.store import load_run, stored_runs
 from kensa.runner.jobs import Job
@@ -16,9 +16,14 @@ from kensa.runner.jobs import Job
 
 def load_cache(reference: str) -> Run | None:
     """None if the latest is asked for and there is none yet, as in a CI cache's first run."""
-    if reference == "latest" and all(run.replay_of for _, run in stored_runs()):
-        return None
-    return load_run(reference)
+    if reference != "latest":
+        return load_run(reference)
+    # A damaged result is passed over: kept in a CI cache, it would fail every run from then on.
+    for path, run in stored_runs(lambda damage: None):
+        with contextlib.suppress(UsageError):
+            if not run.replay_of:
+                return load_run(str(path))
+    return None
 
 
 def serve_from(cache: Run | None, job: Job) -> None:
@@ -36,11 +41,7 @@ def serve_from(cache: Run | None, job: Job) -> None:
 def cached_trials(run: Run) -> dict[TrialId, Serving]:
     """Not its confirming trials, which were run because others had failed."""
     found = {
-        case.trial_id(trial.index): Serving(
-            log=str(folder_of(run.run_id).absolute() / Path(trial.log).name),
-            mode="cache",
-            was_cut_off=trial.error_kind in ("timeout", "crash"),
-        )
+        case.trial_id(trial.index): serving_of(run, trial)
         for case in run.cases
         for trial in case.trials
         if trial.log
@@ -49,3 +50,11 @@ def cached_trials(run: Run) -> dict[TrialId, Serving]:
         with contextlib.suppress(UsageError):  # Its trials will say that they have no recording.
             found |= cached_trials(load_run(shard))
     return found
+
+
+def serving_of(run: Run, trial: Trial) -> Serving:
+    return Serving(
+        log=str(folder_of(run.run_id).absolute() / Path(trial.log or "").name),
+        mode="cache",
+        was_cut_off=trial.error_kind in ("timeout", "crash"),
+    )

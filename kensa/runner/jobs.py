@@ -2,8 +2,9 @@
 
 import datetime
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -52,6 +53,8 @@ class Job:
     baseline: Run | None = None
     recorded: bool = True
     """False stores nothing."""
+    scratch: Path | None = None
+    """Holds the trials' logs if nothing is stored. Only its log tells what a lost trial spent."""
     replay_of: str | None = None
     recordings: Mapping[TrialId, Serving] = field(default_factory=dict)
     environment: Mapping[str, str] | None = None
@@ -60,6 +63,10 @@ class Job:
 
     def select(self, collected: Collected) -> Selection:
         return select(collected, self.request)
+
+    def further_trials(self, state: RunState) -> Iterable[Pending]:
+        """Asked whenever all that were ordered have ended."""
+        return ()
 
     def recording_for(self, pending: Pending) -> Serving | None:
         # A suspect is confirmed by fresh trials alone.

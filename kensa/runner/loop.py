@@ -122,6 +122,8 @@ class Loop:
         self._schedule, self._concurrency, self._show = schedule, concurrency, show
         while True:
             self._order_confirming_trials()
+            if not (self._flights or schedule or self._state.header.stop):
+                schedule.extend(self._job.further_trials(self._state))
             wake_at = self._start_what_fits()
             if not self._flights and (self._state.header.stop or not schedule):
                 break
@@ -175,7 +177,8 @@ class Loop:
         taken = {flight.slot for flight in self._flights.values()}
         slot = next(number for number in itertools.count() if number not in taken)
         name = f"{self._state.started + 1:06}.jsonl"  # An id may hold anything, so it is no path.
-        log = self._journal.folder / name if self._journal else None
+        folder = self._journal.folder if self._journal else self._job.scratch
+        log = folder / name if folder else None
         self.emit(TrialStarted(id=pending.id, log=name, confirming=pending.confirming))
         self._flights[pending.id] = _Flight(pending, slot, log)
         self.most_at_once = max(self.most_at_once, len(self._flights))

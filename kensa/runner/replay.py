@@ -25,7 +25,7 @@ def replay_job(
     stored: Run, now: Settings, *, keyword: str | None = None, index: int | None = None
 ) -> Job:
     parse_keyword(keyword)
-    request = _request(stored, now, keyword)
+    request = request_like(stored, now, keyword)
     return _ReplayJob(
         request=request,
         replay_of=stored.run_id,
@@ -83,7 +83,7 @@ def _with_placeholder_keys(request: Request) -> dict[str, str]:
     return others | dict.fromkeys(names, "replay")
 
 
-def _request(stored: Run, now: Settings, keyword: str | None) -> Request:
+def request_like(stored: Run, now: Settings, keyword: str | None) -> Request:
     if not (journal := journal_of(stored.run_id)).is_file():
         raise UsageError(
             f"Run {stored.run_id} has no recording in {journal.parent}. "

@@ -46,13 +46,21 @@ def verdicts(project):
 
 
 def test_one_job(project, run_job):
-    assert run_job(PLAIN["evals"], GITHUB_EVENT_NAME="schedule") == 1
+    def evaluate(event):
+        code = run_job(PLAIN["evals"], "^kensa eval", GITHUB_EVENT_NAME=event)
+        assert run_job(PLAIN["evals"], "^kensa clean") == 0
+        (kept,) = kensa_in(project, "runs", "--json").json
+        return code, kept["cached_from"], kept["run_id"]
+
+    code, _, first = evaluate("push")
+    assert code == 1
     run = kensa_in(project, "show", "kensa-run.zip", "--json")
     assert [statuses(case) for case in run.cases.values()] == [
         [status] * 5 for status in ("pass", "pass", "fail", "pass")
     ]
     kensa_in(project, "report", "--baseline-file", "kensa-baseline.json")
-    assert run_job(PLAIN["evals"], GITHUB_EVENT_NAME="pull_request") == 0
+    assert evaluate("pull_request")[:2] == (0, first)
+    assert evaluate("schedule")[:2] == (0, None)
     assert (project.path / "kensa-run.md").read_text().startswith("## Kensa · No regression")
 
 

@@ -125,6 +125,13 @@ def test_what_has_no_recording_runs_live_also_in_shards(shop):
     assert again.code == 0
 
 
+def test_a_damaged_latest_result_is_passed_over(project):
+    project.evals("def agent(case): ...\n@cases('a')\ndef test_it(case): case.run(agent)")
+    project.write(".kensa/results/20990101-000000-0000.json", "{")
+    finished = project.evaluate("--cached", "latest")
+    assert (finished.code, codes(finished)) == (0, ["no_cache"])
+
+
 def test_a_resumed_run_keeps_its_cache_and_a_new_prompt_is_all_live(shop):
     options = ("--cached", shop.first["run_id"], "-k", "stock or stored", "--workers", "1")
     stopped = shop.run(*options, "--max-cost", "0.00001", PROMPT="Be kind.")

@@ -14,6 +14,7 @@ FORMATS = {
     "settings": "kensa.records.project:ProjectSettings",
     "run": "kensa.records.run:Run",
     "calibration": "kensa.records.calibration:Calibration",
+    "blame": "kensa.records.blame:Blame",
     "events": "kensa.records.events:StoredEvent",
     "trace": "kensa.records.imported:ImportedTrace",
     "connection": "kensa.records.connection:Connection",

@@ -1,0 +1,40 @@
+"""What `kensa blame` found out about one failed trial."""
+
+from typing import Literal
+
+from kensa.records.base import Record
+
+BLAME_SCHEMA = "kensa.blame/1"
+
+Outcome = Literal["reply", "from_the_start", "no_one_reply", "more_trials"]
+
+
+class Point(Record, frozen=True, kw_only=True):
+    """How the agent fared when it ran on after so many of its recorded replies."""
+
+    kept: int
+    passes: int
+    trials: int
+    """Without those that were skipped, or ended in an error that is not the agent's."""
+
+
+class Blame(Record, frozen=True, kw_only=True):
+    schema: str = BLAME_SCHEMA
+    case: str
+    trial: int
+    reply: int | None
+    """The one that decides it, from 1."""
+    tool: str | None
+    """The tool that this reply called, if it called one."""
+    points: list[Point]
+    outcome: Outcome
+    said: str | None = None
+    """The reply in brief: its call with the arguments that passing trials lack, or its text."""
+    run_id: str
+    replies: int
+    """How many the trial had."""
+    statuses: dict[int, list[Literal["pass", "fail", "skip", "error"]]] = {}
+    """Of each point's trials, by `kept`. An error that is the agent's is a `fail`."""
+    known_spend_usd: float = 0.0
+    stopped: str | None = None
+    """Why the search ended early, such as the cap."""

@@ -75,6 +75,13 @@ def test_a_version_1_request_in_pieces_is_read_whole():
     assert said == [["Policy", "Hello"], ["Policy", "Hello", "Hi", "Refund"]]
 
 
+def test_a_version_1_finding_of_blame_is_shown_with_its_trial(project):
+    shutil.copytree(STORED / "v1_blamed", project.path / ".kensa")
+    shown = project.kensa("show", "-k", "damaged_item", "--trial", "3").out
+    assert "Reply 2 decides it: issue_refund(amount=290)" in shown
+    assert "6 of 8 pass" in shown
+
+
 def test_the_stored_name_of_each_event_is_pinned():
     assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
         *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),

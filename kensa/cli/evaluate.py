@@ -42,7 +42,7 @@ class _PassesOnToPytest(TyperCommand):
 def evaluate(
     context: typer.Context,
     paths: Annotated[
-        list[str] | None, Argument(metavar="[PATHS]", help="Default: tests/evals.")
+        list[str] | None, Argument(metavar="PATHS", help="Default: tests/evals.")
     ] = None,
     *,
     keyword: _Keyword = None,
@@ -113,7 +113,7 @@ def evaluate(
 @commands.command()
 @with_options("workers", "json_report")
 def replay(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest.")] = None,
+    run: Annotated[str | None, Argument(metavar="RUN", help="Default: the latest.")] = None,
     *,
     keyword: _Keyword = None,
     trial: Annotated[int | None, Option(metavar="N", min=1, help="Only this trial.")] = None,

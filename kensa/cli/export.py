@@ -11,7 +11,7 @@ commands = typer.Typer()
 
 @commands.command()
 def export(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the latest.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Default: the latest.")] = None,
     *,
     otlp: Annotated[str, typer.Option(metavar="URL", help="A collector of OTLP over HTTP.")],
     as_json: JsonOption = False,

@@ -10,9 +10,7 @@ from kensa.core.options import REPORT_OPTIONS
 commands = typer.Typer()
 
 _RUN = "A run id, its unique prefix, a result file or a bundle."
-_Run = Annotated[
-    str | None, typer.Argument(metavar="[RUN]", help=f"{_RUN} By default, the latest.")
-]
+_Run = Annotated[str | None, typer.Argument(metavar="RUN", help=f"{_RUN} By default, the latest.")]
 
 
 @commands.command()
@@ -85,7 +83,7 @@ def compare(
 @with_options("max_cost_increase", *REPORT_OPTIONS)
 def merge(
     shards: Annotated[
-        list[str], typer.Argument(metavar="RUN...", help=f"The result of each shard. {_RUN}")
+        list[str], typer.Argument(metavar="RUN", help=f"The result of each shard. {_RUN}")
     ],
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="Fail only on a regression from this run.")

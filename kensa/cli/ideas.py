@@ -12,7 +12,7 @@ commands = typer.Typer()
 inspect = typer.Typer(help="Find eval ideas in imported traces, and decide.", no_args_is_help=True)
 commands.add_typer(inspect, name="inspect")
 
-_Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", show_default=False)]
+_Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", show_default=False)]
 _All = Annotated[bool, typer.Option("--all", help="Every pending idea.")]
 
 

@@ -31,7 +31,7 @@ class Source(StrEnum):
 @commands.command("import")
 def import_command(
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="[SOURCE]...", help="The same as --source.")
+        list[str] | None, typer.Argument(metavar="SOURCE", help="The same as --source.")
     ] = None,
     kind: Annotated[
         Source, typer.Option("--from", case_sensitive=False, help="What kind of source it is.")

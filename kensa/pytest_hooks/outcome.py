@@ -91,6 +91,8 @@ class TrialOutcome:
         expected = hasattr(report, "wasxfail") and self.fault and self.fault.kind == "agent"
         if report.when == "call" and self.fault and not expected:
             self._phases.append(_Phase("error", self.fault.message, self.fault, error))
+            if code := self.fault.code:
+                report.sections.append(("Kensa", f"{self.fault.kind} error [{code}]"))
             if not report.failed:
                 vars(report).pop("wasxfail", None)
                 report.outcome = "failed"

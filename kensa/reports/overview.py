@@ -13,6 +13,8 @@ from kensa.reports.suspects import unsettled_lines
 from kensa.reports.wording import (
     VERDICT_ORDER,
     case_labels,
+    coded,
+    coded_warnings,
     duration,
     interval,
     line,
@@ -21,6 +23,7 @@ from kensa.reports.wording import (
     shorten,
 )
 from kensa.results.build import suite_too_low
+from kensa.results.notices import notices_of
 from kensa.results.scores import scores_too_low
 from kensa.results.store import Overview
 from kensa.results.verdicts import tally_of
@@ -151,7 +154,8 @@ def _cost_gate(run: Run) -> list[str]:
 
 def notices(run: Run) -> list[str]:
     """The run's warnings, then each warning of its trials once, with the cases that gave it."""
-    found = [line(warning) for warning in run.warnings]
+    warnings = (each for each in notices_of(run) if each.level == "warning")
+    found = [coded(line(each.text), each.code) for each in warnings]
     if run.replay_of:
         found.insert(
             0,
@@ -164,17 +168,17 @@ def notices(run: Run) -> list[str]:
             f"Cached trials {_saving(run.summary)}, but are no fresh sample and cannot show drift "
             "at the provider.",
         )
-    warned: defaultdict[str, dict[CaseKey, None]] = defaultdict(dict)
+    warned: defaultdict[tuple[str, str | None], dict[CaseKey, None]] = defaultdict(dict)
     for case in run.cases:
         for trial in case.trials:
-            for warning in trial.warnings:
+            for warning, code in coded_warnings(trial):
                 if warning not in run.warnings:
-                    warned[warning][case.key] = None
+                    warned[warning, code][case.key] = None
     labels = case_labels(run) if warned else {}
     commonest = sorted(warned.items(), key=lambda entry: -len(entry[1]))
-    for warning, keys in commonest[:_MAX_TRIAL_WARNINGS]:
+    for (warning, code), keys in commonest[:_MAX_TRIAL_WARNINGS]:
         names = listed([shorten(labels[key], 60) for key in keys], 3)
-        found.append(f"{shorten(line(warning), 1000)} ({names})")
+        found.append(coded(f"{shorten(line(warning), 1000)} ({names})", code))
     if len(warned) > _MAX_TRIAL_WARNINGS:
         more = count(len(warned) - _MAX_TRIAL_WARNINGS, "more warning")
         found.append(f"The JSON result holds {more}.")

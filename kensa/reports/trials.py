@@ -8,7 +8,7 @@ from kensa.core.secrets import scrub_value
 from kensa.core.text import clip, count, dollars
 from kensa.records.trial import Judgement, Message, Step, Trial
 from kensa.reports.scores import number, score_name
-from kensa.reports.wording import block, duration, line, trial_duration_ms
+from kensa.reports.wording import block, coded, coded_warnings, duration, line, trial_duration_ms
 from kensa.traces.briefs import brief_of, spelling, with_omitted_calls
 
 SYSTEM, OFFERED = "sent system", "tools offered"
@@ -54,7 +54,7 @@ def properties_text(trial: Trial) -> str:
 
 
 def trial_notes(trial: Trial) -> list[str]:
-    notes = [f"Warning: {line(warning)}" for warning in trial.warnings]
+    notes = [coded(f"Warning: {line(text)}", code) for text, code in coded_warnings(trial)]
     notes += [f"Cost unknown: {line(reason)}" for reason in trial.unpriced]
     if (miss := trial.miss) and miss.differences and trial.error_kind != "replay":
         first = miss.differences[0]

@@ -1,5 +1,6 @@
 """The words in which every format describes a case. What leaves here is safe to print."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -112,7 +113,17 @@ def trial_duration_ms(trial: Trial) -> float:
 
 
 def outcome(trial: Trial) -> str:
-    return f"{trial.error_kind} error" if trial.error_kind else trial.status
+    kind = trial.error_kind
+    return coded(f"{kind} error", trial.error_code) if kind else trial.status
+
+
+def coded(text: str, code: str | None) -> str:
+    """With the code that the manual's page of errors lists it by."""
+    return f"{text} [{line(code)}]" if code else text
+
+
+def coded_warnings(trial: Trial) -> list[tuple[str, str | None]]:
+    return list(itertools.zip_longest(trial.warnings, trial.warning_codes[: len(trial.warnings)]))
 
 
 def standing(case: Case, run: Run) -> str:

@@ -13,9 +13,11 @@ from kensa.records.run import Case, Cause, Run
 from kensa.records.trial import Judgement, Trial
 from kensa.results.flakes.explanation import explain_suite
 from kensa.results.flakes.sentences import cut
+from kensa.results.notices import notices_of, with_notices
 from kensa.results.verdicts import tally_of
 
 # An assertion that fails in this many cases says too little by itself.
+_UNSUCCESSFUL = ("fail", "error")
 _WIDESPREAD_CASES = 5
 _MAX_TOOLS = 3
 # Python's own spelling of an exception: its class, then a colon or nothing.
@@ -81,7 +83,14 @@ def diagnosed(run: Run) -> Run:
         Cause(title=group.title, cases=[e.case.id for e in group.struck], trials=group.trials)
         for group in causes_of(cases)
     ]
+    if all(_is_explained(t) for case in cases for t in case.trials if t.status in _UNSUCCESSFUL):
+        run = with_notices(run, (each for each in notices_of(run) if each.code != "side_by_side"))
     return replace(run, cases=cases, causes=causes)
+
+
+def _is_explained(trial: Trial) -> bool:
+    """By what the agent did or said, so that a clash between trials is no likely cause."""
+    return trial.status == "fail" and bool(trial.suspect_tool or _rejection(trial, ()))
 
 
 def causes_of(cases: Sequence[Case]) -> list[CauseGroup]:

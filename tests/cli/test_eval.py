@@ -147,3 +147,18 @@ def test_the_runner_imports_no_user_code(project):
         runner.communicate()
     assert len(notes(project)) == 1
     assert notes(project) != [str(runner.pid)]
+
+
+def test_a_flake_that_a_tool_explains_gets_no_hint_of_a_clash(project):
+    project.evals("""
+        @cases("a")
+        def test_it(case, trial, kensa_trace):
+            def agent(case):
+                with record_tool_call("refund" if trial % 2 else "lookup"):
+                    pass
+
+            case.run(agent)
+            assert kensa_trace.tools.exclude("refund")
+    """)
+    run = project.evaluate("--trials", "2", "--workers", "2")
+    assert (run.cases["a"]["verdict"], run.json["hints"]) == ("flaky", [])

@@ -2,14 +2,20 @@
 
 import re
 import shlex
+import subprocess
+import sys
+from typing import get_args
 
 import pytest
 
 import cli_reference
 from doc_examples import examples
+from kensa.records.trial import ErrorKind
+from kensa.wire.failures import FailureCode
 from projects import ROOT
 from readme_project import readme_project
 
+ERRORS = (ROOT / "docs" / "errors.md").read_text()
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -38,6 +44,52 @@ def test_writing_evals_and_running(project):
 def test_scores(project):
     with readme_project(project, pages=["docs/scores.md"]):
         run_commands(project, "docs/scores.md")
+
+
+def test_the_tutorial_prints_what_it_and_the_readme_show(project):
+    for code in examples("docs/tutorial.md", "python"):
+        name = re.match(r"# (\S+\.py)", code)[1]
+        if ", continued" in code:
+            mock = f"cat >> {name} <<'END'\n{code}END\n"
+        else:
+            project.write(name, code)
+    lines = "".join(examples("docs/tutorial.md", "bash")).splitlines()
+    printed = ""
+    for line in lines:
+        if line.startswith("rm "):
+            assert "A-2" in (project.path / "refunds.txt").read_text()
+            line = mock + line
+        if line.startswith("kensa show"):
+            failed = re.search(r"kensa show .* --trial \d", printed)[0]
+            line += f"; {failed}"
+        script = f'kensa() {{ "$0" -m kensa "$@"; }}\n{line}'
+        options = {"cwd": project.path, "env": project.env, "text": True, "capture_output": True}
+        done = subprocess.run(["bash", "-c", script, sys.executable], **options)
+        assert done.returncode == ("# exits 1" in line), (line, done)
+        printed += done.stdout
+    assert not (project.path / "refunds.txt").exists()
+    shown = "".join(examples("docs/tutorial.md", "text") + examples("README.md", "text"))
+    assert set(steady_lines(shown)) - set(steady_lines(printed)) == set()
+
+
+def steady_lines(text):
+    """Without the ids, the times and the order of trials, which differ in each run."""
+    varying = r"\d{8}-\d{6}-\w+|[\d.]+m?s\b|trial \d|[✓✗]{2,}"
+    return [" ".join(each.split()) for each in re.sub(varying, "", text).splitlines()]
+
+
+def test_the_page_of_errors_lists_every_code():
+    listed = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| `[^|]*", ERRORS, re.M))))
+    assert listed == {*get_args(ErrorKind), *get_args(FailureCode), *codes_in_source()}
+
+
+def codes_in_source():
+    given = re.compile(
+        r"(?:\b(?:Fault|Notice|Warned|Hinted)\((?:[^()]*?, *\n?)?\s*code=|error_code="
+        r'|(?:\bHole|\.warn|checks\.refuse)\(\s*|code, what = )"(\w+)"'
+    )
+    for path in (ROOT / "kensa").rglob("*.py"):
+        yield from given.findall(path.read_text())
 
 
 def test_the_command_reference_is_current():

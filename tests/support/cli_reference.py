@@ -5,13 +5,14 @@ from pathlib import Path
 import typer.main
 
 from kensa.cli.app import app
+from kensa.core.options import OPTIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 _HEAD = """\
 # Commands
 
-Generated from the app by `make update-examples`. RUN is a run id, its unique prefix or a result
-file. `kensa --version` prints the version, and `kensa --install-completion` sets up your shell.
+RUN is a run id, its unique prefix, a result file or a bundle.
+`kensa --version` prints the version, and `kensa --install-completion` sets up your shell.
 """
 
 
@@ -39,7 +40,11 @@ def generate():
         lines += [f"## `{name}`", "", " ".join(command.help.split()), ""]
         if rows := [_row(each) for each in command.params if not getattr(each, "hidden", False)]:
             lines += ["| | |", "|---|---|", *rows, ""]
-    return "\n".join(lines)
+    lines += ["## Settings", "", "| Key in `[tool.kensa]` | Variable | Flag |", "|---|---|---|"]
+    for each in OPTIONS.values():
+        variable = f"`{each.variable}`" if each.has_variable else ""
+        lines.append(f"| `{each.name}` | {variable} | {f'`{each.flag}`' if each.help else ''} |")
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":

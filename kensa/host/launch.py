@@ -20,7 +20,8 @@ from kensa.host.warm import Preloader
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.process.output import Output
-from kensa.records.control import News, Order, SecretLearned, Serve, StartTrial
+from kensa.records.control import News, Order, SecretLearned, Serve
+from kensa.records.trial import TrialId
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Launcher:
             self._preloader.learn(imported)
             self._driver.settle_memory()
 
-    def launch(self, order: StartTrial, file: str, status: StatusFiles) -> Process:
+    def launch(self, trial: TrialId, file: str, status: StatusFiles) -> Process:
         status.clear()
         output = Output()
         if self._random_state:
@@ -75,7 +76,7 @@ class Launcher:
             Serve(
                 collect=self._driver.order,
                 status=str(status.folder),
-                only=None if self.reuses else order.id,
+                only=None if self.reuses else trial,
                 file=file,
             )
         )

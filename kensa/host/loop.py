@@ -1,6 +1,8 @@
 """The host's loop: starts trials when ordered, keeps their deadlines and reports each exit."""
 
+import contextlib
 import functools
+import itertools
 import selectors
 import signal
 import tempfile
@@ -8,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
 from kensa.core import clock
 from kensa.core.secrets import remember
+from kensa.host import endings
 from kensa.host.fork_hygiene import RandomState
 from kensa.host.launch import Launcher, Process
 from kensa.host.supervised import SupervisedDriver
@@ -22,6 +24,7 @@ from kensa.process import platform
 from kensa.pytest_hooks import private
 from kensa.records.control import (
     Finish,
+    Prepare,
     SecretLearned,
     StartTrial,
     StopTrials,
@@ -31,9 +34,8 @@ from kensa.records.control import (
     TrialLaunched,
 )
 from kensa.records.events import TrialMoved, Warned
-from kensa.records.settings import Settings
-from kensa.records.trial import ErrorKind
-from kensa.results.lost_trials import lost_trial, not_collected
+from kensa.records.trial import TrialId
+from kensa.results.lost_trials import not_collected
 
 _KILL_GRACE_S = 1.0
 """From TERM to KILL."""
@@ -55,7 +57,10 @@ class _Worker:
     process: Process
     watched: int
     read: Callable[[], bytes]
-    slot: int
+    slot: int | None = None
+    """None while it waits for a trial that has not been ordered."""
+    ahead_of: TrialId | None = None
+    start_up_s: float = 0.0
     order: StartTrial | None = None
     timeout_s: float = _NEVER
     began: float = 0.0
@@ -81,6 +86,7 @@ class Host:
         self._exits = platform.wake_on_exit()
         self._finishing = False
         self._next_glance = 0.0
+        self._folders_ahead = (f"ahead-{number}" for number in itertools.count())
 
     def serve(self) -> None:
         orders, read_orders = platform.selectable(self._runner.incoming)
@@ -113,6 +119,8 @@ class Host:
             match order:
                 case StartTrial():
                     self._start(order)
+                case Prepare():
+                    self._prepare(order.ids)
                 case StopTrials():
                     for worker in self._workers.values():
                         if worker.order and not worker.ended and not worker.terminated:
@@ -120,6 +128,7 @@ class Host:
                             self._terminate(worker)
                 case Finish():
                     self._finishing = True
+                    self._prepare([])
                     for worker in self._workers.values():
                         worker.process.channel.send(order)
                         worker.deadline = clock.monotonic() + _SESSION_END_S
@@ -128,25 +137,36 @@ class Host:
         if (case := self._driver.case_of(order.id)) is None:
             self._runner.send(not_collected(order))
             return
-        worker = next((w for w in self._workers.values() if w.slot == order.slot), None)
+        waiting = self._workers.values()
+        worker = next((w for w in waiting if w.slot == order.slot or w.ahead_of == order.id), None)
         try:
-            worker = worker or self._launch(order, case.file)
+            worker = worker or self._launch(order.id, case.file, str(order.slot))
         except OSError as error:
             message = f"Cannot start a trial: {error}. Free some space, or lower --workers."
             self._runner.send(StorageFailed(message=message))
-            self._runner.send(_abandoned(order, self._driver.settings))
+            self._runner.send(endings.abandoned(order, self._driver.settings))
             return
         timeout_s = case.marker.timeout_s or self._driver.settings.trial_timeout_s
+        worker.slot, worker.ahead_of = order.slot, None
         worker.order, worker.began = order, clock.monotonic()
         worker.timeout_s = _NEVER if self._driver.order.terminal else timeout_s
         worker.deadline = worker.began + worker.timeout_s + _START_UP_S
         worker.process.channel.send(order)
         self._runner.send(TrialLaunched(id=order.id, pid=worker.process.pid))
 
-    def _launch(self, order: StartTrial, file: str) -> _Worker:
-        status = StatusFiles(self._temporary_root / str(order.slot))
-        process = self._launcher.launch(order, file, status)
-        worker = _Worker(process, *platform.selectable(process.channel.incoming), order.slot)
+    def _prepare(self, trials: list[TrialId]) -> None:
+        waiting = {each.ahead_of: each for each in self._workers.values() if each.ahead_of}
+        for unwanted in waiting.keys() - trials:
+            waiting[unwanted].ahead_of = None
+            platform.stop_group(waiting[unwanted].process.pid, force=True)
+        for trial in trials:
+            if trial not in waiting and (case := self._driver.case_of(trial)):
+                with contextlib.suppress(OSError):  # Its order will try again, and say why not.
+                    self._launch(trial, case.file, next(self._folders_ahead)).ahead_of = trial
+
+    def _launch(self, trial: TrialId, file: str, folder: str) -> _Worker:
+        process = self._launcher.launch(trial, file, StatusFiles(self._temporary_root / folder))
+        worker = _Worker(process, *platform.selectable(process.channel.incoming))
         self._workers[process.pid] = worker
         self._watch(worker.watched, lambda: self._hear(worker))
         return worker
@@ -157,6 +177,7 @@ class Host:
             match news:
                 case TrialBegan():
                     if not worker.terminated:
+                        worker.start_up_s = clock.monotonic() - worker.began
                         worker.began = clock.monotonic()
                         worker.starved_s = platform.starved_s(worker.process.pid)
                         worker.deadline = worker.began + worker.timeout_s + _DUMP_GRACE_S
@@ -184,7 +205,7 @@ class Host:
         printed = worker.process.output.take() + (ended.trial.output or "")
         trial = replace(ended.trial, output=printed or None)
         worker.order, worker.doing = None, ""
-        self._runner.send(replace(ended, trial=trial, imported=[]))
+        self._runner.send(replace(ended, trial=trial, imported=[], start_up_s=worker.start_up_s))
 
     def _reap(self) -> None:
         for pid, code in platform.reap(each.process.spawned for each in self._workers.values()):
@@ -203,7 +224,7 @@ class Host:
             process.spawned.returncode = code
         if worker.order:
             self._report(worker, worker.ended or self._explain(worker, worker.order, code))
-        elif self._finishing and code:
+        elif self._finishing and code and worker.slot is not None:
             last_words = process.output.take().strip().rpartition("\n")[2]
             message = f"A reused worker failed while its session fixtures ended. {last_words}"
             self._runner.send(Warned(code="session_teardown", message=message))
@@ -216,11 +237,11 @@ class Host:
     def _explain(self, worker: _Worker, order: StartTrial, code: int) -> TrialEnded:
         settings, status = self._driver.settings, worker.process.status
         if worker.abandoned:
-            return _abandoned(order, settings)
+            return endings.abandoned(order, settings)
         wall_s = clock.monotonic() - worker.began
         if worker.timed_out:
-            return _timed_out(order, settings, status, wall_s, worker.timeout_s)
-        return _crashed(order, settings, status, wall_s, code)
+            return endings.timed_out(order, settings, status, wall_s, worker.timeout_s)
+        return endings.crashed(order, settings, status, wall_s, code)
 
     def _time_to_next_duty(self) -> float | None:
         if not self._workers:
@@ -256,47 +277,3 @@ class Host:
     def _terminate(self, worker: _Worker) -> None:
         worker.terminated, worker.deadline = True, clock.monotonic() + _KILL_GRACE_S
         platform.stop_group(worker.process.pid, force=False)
-
-
-def _timed_out(
-    order: StartTrial, settings: Settings, status: StatusFiles, wall_s: float, timeout_s: float
-) -> TrialEnded:
-    message = (
-        f"No outcome after {timeout_s:g} s{_during(status)}. "
-        "Find the hang in the stack, or raise --trial-timeout or the marker's timeout_s."
-    )
-    return _lost(order, settings, "timeout", message, status.stack(), wall_s)
-
-
-def _crashed(
-    order: StartTrial, settings: Settings, status: StatusFiles, wall_s: float, code: int
-) -> TrialEnded:
-    how = platform.describe_exit(code)
-    message = f"The trial's process {how}{_during(status)}, and left no outcome."
-    if "SIGKILL" in how:
-        message += " If memory ran out, lower --workers."
-    elif code >= 0:
-        message += " Look for a call of os._exit."
-    return _lost(order, settings, "crash", message, status.stack(), wall_s)
-
-
-def _abandoned(order: StartTrial, settings: Settings) -> TrialEnded:
-    ended = _lost(order, settings, "crash", "The run was cut short.")
-    return msgspec.structs.replace(ended, abandoned=True)
-
-
-def _during(status: StatusFiles) -> str:
-    return f" during {activity}" if (activity := status.activity()) else ""
-
-
-def _lost(
-    order: StartTrial,
-    settings: Settings,
-    kind: ErrorKind,
-    message: str,
-    stack: str | None = None,
-    wall_s: float = 0.0,
-) -> TrialEnded:
-    log = Path(order.log) if order.log else None
-    trial = lost_trial(order.id, log, settings, kind, message, stack, wall_s)
-    return TrialEnded(id=order.id, trial=trial)

@@ -57,6 +57,12 @@ class StartTrial(Tagged, frozen=True, kw_only=True):
     run_values: dict[str, RunValue] = {}
 
 
+class Prepare(Tagged, frozen=True, kw_only=True):
+    """These trials come next, so their processes may start and collect. It replaces the last."""
+
+    ids: list[TrialId]
+
+
 class StopTrials(Tagged, frozen=True, kw_only=True):
     pass
 
@@ -129,6 +135,8 @@ class TrialEnded(Tagged, frozen=True, kw_only=True):
     fault: Fault | None = None
     abandoned: bool = False
     """True if it was stopped on the runner's order, and so has no outcome."""
+    start_up_s: float = 0.0
+    """From its order until its process was ready for it."""
     cpu_s: float = 0.0
     starved_s: float = 0.0
     """How long it waited for a core."""
@@ -145,7 +153,7 @@ class HostExited(Tagged, frozen=True, kw_only=True):
     """The trials that went with it, if the link has other hosts and replaces this one itself."""
 
 
-Order = Collect | Serve | Keep | StartTrial | StopTrials | Finish
+Order = Collect | Serve | Keep | StartTrial | Prepare | StopTrials | Finish
 News = (
     Collecting
     | Collected

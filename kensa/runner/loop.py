@@ -13,6 +13,7 @@ from kensa.records.control import (
     Collect,
     HostExited,
     News,
+    Prepare,
     RunValue,
     StartTrial,
     StopTrials,
@@ -47,6 +48,8 @@ from kensa.runner.stopping import Budget, StopRules, interrupted_by
 
 _RAMP_INTERVAL_S = 0.01
 _FIRST_RETRY_S = 0.5
+# Each holds the agent's imports in memory while it waits.
+_MAX_AHEAD = 8
 # A provider that asks for longer has a quota problem, and waiting would look like a hang.
 MAX_RETRY_AFTER_S = 600.0
 _STORED_CONVERSATION = Warned(
@@ -89,7 +92,10 @@ class Loop:
         self._began = began - state.header.duration_s
         self._next_ramp = 0.0
         self._interrupted = False
+        self._spawns = state.header.isolation == "spawn" and link.capacity() is None
+        self._ahead: list[TrialId] = []
         self.most_at_once = 0
+        self.start_up_s = 0.0
         self.run_values: dict[str, RunValue] = {}
         for trials in (*state.trials.values(), *state.confirming.values()):
             for trial in trials.values():
@@ -125,6 +131,7 @@ class Loop:
             if not (self._flights or schedule or self._state.header.stop):
                 schedule.extend(self._job.further_trials(self._state))
             wake_at = self._start_what_fits()
+            self._spawn_ahead()
             if not self._flights and (self._state.header.stop or not schedule):
                 break
             timeout_s = None if wake_at is None else max(0.0, wake_at - time.monotonic())
@@ -156,7 +163,7 @@ class Loop:
             now = time.monotonic()
             if (pending := self._schedule.peek(now)) is None:
                 return self._schedule.next_due()
-            if flights and (pending.alone or next(iter(flights.values())).pending.alone):
+            if (flights and pending.alone) or self._runs_alone():
                 break
             if not self._budget.allows(self._state.spent_usd, len(flights)):
                 if not flights:
@@ -172,6 +179,23 @@ class Loop:
                 self._next_ramp = now + _RAMP_INTERVAL_S
                 concurrency.grow([flight.pid for flight in flights.values()])
         return None
+
+    def _spawn_ahead(self) -> None:
+        """Only while trials run side by side anyway, since an import may touch what they share."""
+        width = self._concurrency.value
+        is_full = len(self._flights) >= width > 1 and not self._concurrency.may_grow
+        if not self._spawns or self._state.header.stop or self._runs_alone():
+            ahead = []
+        elif is_full:
+            ahead = self._schedule.upcoming(min(width, _MAX_AHEAD))
+        else:
+            return
+        if ahead != self._ahead:
+            self._ahead = ahead
+            self._link.send(Prepare(ids=ahead))
+
+    def _runs_alone(self) -> bool:
+        return bool(self._flights) and next(iter(self._flights.values())).pending.alone
 
     def _start(self, pending: Pending) -> None:
         taken = {flight.slot for flight in self._flights.values()}
@@ -212,6 +236,7 @@ class Loop:
     def _on_trial_end(self, ended: TrialEnded) -> None:
         flight = self._flights.pop(ended.id)
         self._concurrency.ended(ended)
+        self.start_up_s += ended.start_up_s
         wait_s = self._wait_before_retry(ended)
         if ended.abandoned:
             self.emit(AttemptLost(id=ended.id, trial=ended.trial, retried=False))

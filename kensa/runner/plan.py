@@ -115,6 +115,11 @@ class Schedule:
     def pop(self) -> Pending:
         return self._ready.popleft()
 
+    def upcoming(self, most: int) -> list[TrialId]:
+        """The next few, up to one that must run alone."""
+        ready = itertools.takewhile(lambda each: not each.alone, self._ready)
+        return [each.id for each in itertools.islice(ready, most)]
+
     def extend(self, further: Iterable[Pending]) -> None:
         self._ready.extend(further)
 

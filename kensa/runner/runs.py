@@ -3,14 +3,14 @@
 import functools
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from msgspec.structs import replace
 
 from kensa.core.errors import StorageError
 from kensa.records.control import Collected, CollectedCase
-from kensa.records.events import Hinted, RunEvent, TrialFinished
+from kensa.records.events import RunEvent, TrialFinished
 from kensa.records.run import Run, Stop
 from kensa.results.build import build_run
 from kensa.results.incidents import first_run_warnings
@@ -19,16 +19,15 @@ from kensa.results.state import RunState
 from kensa.results.store import save_run
 from kensa.runner.collection import collect, require_paths
 from kensa.runner.concurrency import choose_concurrency
+from kensa.runner.hints import hints_for
 from kensa.runner.jobs import Job
 from kensa.runner.link import Link
 from kensa.runner.loop import Loop
 from kensa.runner.plan import Schedule, Selection
-from kensa.runner.run_fixtures import RunFixtures, slow_session_fixtures
+from kensa.runner.run_fixtures import RunFixtures
 from kensa.runner.stopping import interrupted_by
 
 Progress = Callable[[RunState], AbstractContextManager[Callable[[RunEvent], None]]]
-# Below this, reuse would save too little to be worth weaker isolation.
-_COSTLY_SETUP_MS = 250
 
 
 def run_job(
@@ -65,8 +64,8 @@ def run_job(
         link.close(patiently=False)
         if receiver:
             receiver.close()
-    for code, message in advise(state, loop.most_at_once, resumable=journal is not None):
-        loop.emit(Hinted(code=code, message=message))
+    for hint in hints_for(state, loop, resumable=journal is not None):
+        loop.emit(hint)
     if journal and not job.replay_of:
         for warning in first_run_warnings(state.cases_with_trials()):
             loop.emit(warning)
@@ -132,44 +131,3 @@ def _conclude(
             run = build(header)
     journal.close()
     return run
-
-
-def advise(state: RunState, most_at_once: int, *, resumable: bool) -> Iterator[tuple[str, str]]:
-    """The code and the text of each hint."""
-    if state.header.replay_of:
-        return
-    trials = [trial for by_index in state.trials.values() for trial in by_index.values()]
-    if not state.cases and not state.request.shard:
-        yield "nothing_selected", "No test was selected. Check the paths, -k and --tag."
-    could_be_a_clash = ("agent", "test", "setup", "teardown", "timeout")
-    if most_at_once > 1 and any(
-        trial.status == "fail" or trial.error_kind in could_be_a_clash for trial in trials
-    ):
-        yield (
-            "side_by_side",
-            (
-                "Trials ran side by side. If they share a database, file or port, "
-                "try --workers 1, or mark the test serial=True."
-            ),
-        )
-    setup_ms = sum(trial.shared_setup_ms for trial in trials)
-    dominates = setup_ms > max(sum(t.wall_ms for t in trials) / 2, _COSTLY_SETUP_MS * len(trials))
-    for name in (slow := slow_session_fixtures(state)):
-        yield (
-            "slow_fixture",
-            (
-                f"The session fixture {name} took over a second in each trial. To set it up once, "
-                "make it a @run_fixture (from kensa.pytest), or use --isolation reuse."
-            ),
-        )
-    if dominates and not slow and len(trials) > 1 and state.header.isolation != "reuse":
-        yield (
-            "costly_setup",
-            (
-                "Session fixtures took most of the time, since each trial sets them up anew. "
-                "--isolation reuse keeps them between trials."
-            ),
-        )
-    if (stop := state.header.stop) and resumable:
-        more_budget = " --max-cost USD" if stop.reason == "budget" else ""
-        yield "resume", f"To go on from here: kensa eval --resume{more_budget}"

@@ -88,6 +88,11 @@ def share_secrets(listener: Callable[[str], None]) -> None:
     _listener = (os.getpid(), listener)
 
 
+def warm_secrets() -> None:
+    """Compile the patterns that any model call needs, so that forked trials need not."""
+    holds_secret('{"key token secret pass pwd authorization cookie sk-": ""}')
+
+
 def scrub(text: str) -> str:
     data = _bytes(text)
     return _masked(data, places) if (places := list(_find(data))) else text
@@ -144,7 +149,8 @@ def holds_secret(body: str | bytes) -> bool:
             _gather(event, (), joined)
     except RecursionError:
         return False
-    return any(scrub(whole := "".join(pieces)) != whole for pieces in joined.values())
+    wholes = map("".join, joined.values())
+    return any(f'"{whole}"' not in text and scrub(whole) != whole for whole in wholes)
 
 
 def _objects_in(text: str) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from kensa.core.secrets import warm_secrets
 from kensa.traces.pricing import warm_prices
 
 _LIBRARIES = frozenset(
@@ -158,6 +159,7 @@ class Preloader:
             if "anthropic" in sys.modules:
                 self.learn(_PROPAGATORS)
             warm_prices()
+            warm_secrets()
             if not client_exists:
                 _prepare_tls_context()
 

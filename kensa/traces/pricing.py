@@ -123,8 +123,9 @@ def _unpriceable(model: str | None, part: str) -> Unpriced:
 def warm_prices() -> None:
     """Load the price list, which takes most of a second, so that forked trials need not."""
     usage = Usage(input_tokens=2, output_tokens=1, cache_read_tokens=1)
-    for model in ("gpt-4o-mini", "claude-haiku-4-5"):
-        cost_of(ModelCall(span_ids=(), start_ns=0, end_ns=0, model=model, usage=usage), {})
+    call = ModelCall(span_ids=(), start_ns=0, end_ns=0, usage=usage)
+    for provider, model in (("openai", "gpt-4o-mini"), ("anthropic", "claude-haiku-4-5")):
+        cost_of(replace(call, provider=provider, model=model), {})
 
 
 def _own_price(call: ModelCall, prices: Mapping[str, Price]) -> Price | None:

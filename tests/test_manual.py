@@ -92,6 +92,20 @@ def codes_in_source():
         yield from given.findall(path.read_text())
 
 
+def test_variants(project):
+    for name in ("prompt.txt", "old.txt", "new.txt"):
+        project.write(name, name)
+    project.write("pyproject.toml", *examples("docs/variants.md", "toml"))
+    for words in (
+        "init -b main",
+        "add .",
+        "-c user.name=T -c user.email=t@example.com commit -m T",
+    ):
+        subprocess.run(["git", *words.split()], cwd=project.path, check=True, capture_output=True)
+    with readme_project(project, pages=["README.md"]):
+        run_commands(project, "docs/variants.md")
+
+
 def test_the_command_reference_is_current():
     assert cli_reference.PAGE.read_text() == cli_reference.generate(), "Run make update-examples"
 

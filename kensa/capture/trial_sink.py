@@ -57,6 +57,8 @@ class TrialSink(Sink):
         self.runs: list[AgentCall] = []
         self.offers: set[bytes] = set()
         """Each different description of its tools that the agent sent."""
+        self.first_request: str | None = None
+        """The path and body of the agent's first, apart from embeddings."""
         self.first_io: str | None = None
         self.unexplained_io: str | None = None
         self.model_contacts: list[tuple[int, str]] = []
@@ -157,6 +159,8 @@ class TrialSink(Sink):
     def exchanged(self, exchange: Exchange) -> None:
         if exchange.actor == "agent":
             self.offers.add(offer_in(exchange.request))
+            if self.first_request is None and "embed" not in exchange.path:
+                self.first_request = f"{exchange.path} {exchange.request}"
         if listener := self._listener:
             listener.record(ExchangeEnded(exchange=exchange))
             if exchange.status == 429 and not self.replaying:

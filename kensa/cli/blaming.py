@@ -20,6 +20,7 @@ from kensa.results.verdicts import counts_as_failed
 from kensa.runner.blame import BlameJob, blame_job
 from kensa.runner.link import Link, signals_to
 from kensa.runner.runs import run_job
+from kensa.runner.variant_links import for_variants
 
 _SIGNALS = {"sigint": ExitCode.SIGINT, "sigterm": ExitCode.SIGTERM}
 
@@ -46,7 +47,7 @@ def blame(
         say(f"Blaming {case_labels(stored)[case.key]}, trial {trial.index} of {stored.run_id}.")
         say(_estimate(job))
         say("The agent's tools run again in every trial, unless they are mocked.")
-        link = Link()
+        link = for_variants(Link(), job.request)
         with signals_to(link):
             run = run_job(job, link)
     found = job.conclude(run)

@@ -83,9 +83,8 @@ def _parameter(name: str) -> inspect.Parameter:
         metavar=option.metavar,
         rich_help_panel=option.panel,
     )
-    kind = {"switch": bool, "urls": list[str] | None, "minimums": list[str] | None}.get(
-        option.kind, str | None
-    )
+    repeatable = dict.fromkeys(("urls", "minimums", "texts"), list[str] | None)
+    kind = {"switch": bool, **repeatable}.get(option.kind, str | None)
     return inspect.Parameter(
         name,
         inspect.Parameter.KEYWORD_ONLY,

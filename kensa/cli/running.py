@@ -31,6 +31,7 @@ from kensa.runner.plan import parse_shard
 from kensa.runner.replay import replay_job
 from kensa.runner.resume import find_unfinished
 from kensa.runner.runs import run_job
+from kensa.runner.variant_links import for_variants
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +183,7 @@ def _run(job: Job, link: Link, files: ReportFiles, screen: Screen) -> int:
         files.keep_off(collected.files, "one of the evals' own files")
         files.make_room()
 
+    link = for_variants(link, job.request)
     with signals_to(link):
         run = run_job(
             job, link, progress=screen.progress, before_trials=before_trials, began=screen.began

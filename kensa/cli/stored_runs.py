@@ -37,6 +37,7 @@ from kensa.results.store import (
     save_run,
     stored_runs,
 )
+from kensa.results.variants import compare_stored
 from kensa.results.whole_trials import tool_definitions, whole_trial
 
 _RUNS_LISTED = 20
@@ -122,11 +123,12 @@ def compare(base: str, reference: str | None, flags: Flags, as_json: bool) -> in
         run = with_notice(run, Notice(code="compared_with_itself", message=itself))
     header = replace(without_hints(run), baseline_reference=lasting_reference(base, baseline))
     judged = judge_again(header, run.cases, baseline)
+    both = compare_stored(baseline, run)
     if as_json and judged.comparison:
-        outcome = {"exit_code": judged.exit_code, "warnings": judged.warnings}
+        outcome = {"exit_code": judged.exit_code, "warnings": judged.warnings, "variants": both}
         print_json({"run_id": run.run_id, **asdict(judged.comparison), **outcome})
     else:
-        history.print_compared(make_console(), judged)
+        history.print_compared(make_console(), judged, both)
     return judged.exit_code
 
 

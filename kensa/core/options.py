@@ -162,6 +162,15 @@ _ROWS = (
         "retries", "retries", "Reruns after a provider's 429 or 5xx. Default: 2.", "N", "Control"
     ),
     Option("fail_fast", "switch", "Start no trial once a case fails the run.", panel="Control"),
+    *(
+        Option(name, "texts", f"{text} Repeatable.", metavar, "Variants", has_variable=False)
+        for name, text, metavar in (
+            ("vary_model", "Try the agent on each of these models.", "A,B"),
+            ("vary", "Try each value of a variable.", "NAME=A,B"),
+            ("vary_file", "Try each version of a file: a path or git:REV.", "FILE=A,B"),
+            ("variant", "Try this variant from pyproject.toml, or `current`.", "NAME"),
+        )
+    ),
     Option("gateway", "switch", "Capture the model calls of child processes.", panel="Agents"),
     Option(
         "remote_agent",
@@ -200,6 +209,7 @@ _ROWS = (
         )
         for each in REPORT_FORMATS
     ),
+    Option("variants", "variants", has_variable=False),
     Option("prices", "prices", has_variable=False),
     Option("redact", "patterns", has_variable=False),
     Option("replay_ignore", "patterns", has_variable=False),

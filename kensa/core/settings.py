@@ -17,6 +17,7 @@ from kensa.core.options import OPTIONS
 from kensa.records.plan import Marker
 from kensa.records.run import Notice
 from kensa.records.settings import Isolation, Price, Settings
+from kensa.records.variants import Changes
 
 # Each is far above real use. They turn a slip of the keyboard into a message, not a stall.
 MAX_TRIALS = 10_000
@@ -64,6 +65,8 @@ _KINDS = {
     "retries": _Kind(Annotated[int, Meta(ge=0, le=100)], "a whole number from 0 to 100"),
     "prices": _Kind(dict[str, Any], "a table of models"),
     "patterns": _PATTERNS,
+    "texts": _Kind(list[str], "text, or a list of texts"),
+    "variants": _Kind(dict[str, dict[str, Any]], "a table for each variant"),
     "minimums": _Kind(
         dict[
             Annotated[str, Meta(min_length=1)],
@@ -124,7 +127,7 @@ def parse_marker(args: tuple[Any, ...], arguments: Mapping[str, Any]) -> Marker:
             "Write @pytest.mark.kensa(trials=5)."
         )
     for name in arguments:
-        _require_known(name, _MARKER_ARGUMENTS, "@pytest.mark.kensa has no argument")
+        require_known(name, _MARKER_ARGUMENTS, "@pytest.mark.kensa has no argument")
     checked = {
         name: _check(value, _MARKER_ARGUMENTS[name], f"@pytest.mark.kensa: {name}", strict=True)
         for name, value in arguments.items()
@@ -151,12 +154,17 @@ def _from_pyproject(start: Path) -> dict[str, Any]:
     values = {}
     for key, value in _check(table, _Kind(dict[str, Any], "a table"), place).items():
         name = key.lower().replace("-", "_")
-        _require_known(name, OPTIONS, f"{place} has no key")
+        require_known(name, OPTIONS, f"{place} has no key")
         values[name] = _parse(name, value, f"{place} {key}")
     if "paths" in values:
         values["paths"] = [os.path.relpath(path.parent / each) for each in values["paths"]]
     if values.get("baseline") and (file := path.parent / values["baseline"]).is_file():
         values["baseline"] = os.path.relpath(file)
+    if "variants" in values:
+        values["variants"] = {
+            name: _changes(table, path.parent, f"{shown}: [tool.kensa.variants.{name}]")
+            for name, table in values["variants"].items()
+        }
     return values
 
 
@@ -195,6 +203,28 @@ def _minimum(pair: Any, kind: _Kind, place: str) -> dict[str, float]:
     return found
 
 
+def _changes(table: dict[str, Any], folder: Path, place: str) -> Changes:
+    """Its paths start at `folder`. No value is quoted, since one may be a secret."""
+    changes = {}
+    for kind, entries in table.items():
+        require_known(kind, Changes.__struct_fields__, f"{place} has no key")
+        if not isinstance(entries, dict):
+            raise UsageError(f'{place} {kind} must be a table, such as {{ "name" = "value" }}.')
+        for name, value in entries.items():
+            if isinstance(value, dict):  # TOML reads gpt-5.4 = "x" as a table in a table.
+                raise UsageError(f"{place} {kind}: put quotes around a key with a dot: {name}.…")
+            if not isinstance(value, str) and (kind != "env" or type(value) not in (int, float)):
+                raise UsageError(f"{place} {kind}.{name} must be text, in quotes.")
+        changes[kind] = {name: str(value) for name, value in entries.items()}
+    changes["files"] = {
+        os.path.relpath(folder / path): (
+            source if source.startswith("git:") else os.path.relpath(folder / source)
+        )
+        for path, source in changes.get("files", {}).items()
+    }
+    return Changes(**changes)
+
+
 def _price(rates: Any, place: str) -> Price:
     wanted = "US dollars per million tokens, such as { input = 0.5, output = 1.5 }"
     price: Price = _check(rates, _Kind(Price, wanted), place)
@@ -210,7 +240,7 @@ def _check(value: Any, kind: _Kind, place: str, *, strict: bool = False) -> Any:
         raise UsageError(f"{place} must be {kind.wanted}, not {value!r}.") from error
 
 
-def _require_known(name: str, known: Iterable[str], complaint: str) -> None:
+def require_known(name: str, known: Iterable[str], complaint: str) -> None:
     if name not in known:
         near = difflib.get_close_matches(name, list(known), n=1)
         cure = f"Did you mean {near[0]!r}?" if near else f"Use one of: {', '.join(known)}."

@@ -1,12 +1,15 @@
 """pytest as the runner starts it: under Kensa's control, whatever the project's options say."""
 
 import gc
+import os
 import warnings
 from collections.abc import Generator
 
 import pytest
+from msgspec.structs import replace
 
 from kensa.capture.install import install
+from kensa.capture.other_files import OtherFiles
 from kensa.core.text import clip
 from kensa.host.breakpoints import refuse_breakpoints
 from kensa.process.channel import Channel
@@ -14,8 +17,9 @@ from kensa.pytest_hooks import private
 from kensa.pytest_hooks.driver import Driver
 from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import Collect
-from kensa.records.plan import CaseKey, PlannedCase, PlannedTrial, case_key
+from kensa.records.plan import CaseKey, PlannedCase, PlannedTrial, eval_key
 from kensa.records.trial import Fault, TrialId
+from kensa.trial.variant import VariantTrial
 
 # These would reseed, rerun or fork trials, or take over the stack dump that explains a hang.
 _OVERRULED_PLUGINS = (
@@ -52,6 +56,8 @@ class SupervisedDriver(Driver):
         self.items: dict[TrialId, pytest.Item] = {}
         self._first_items: dict[CaseKey, pytest.Item] = {}
         self.warnings: dict[str, None] = {}
+        if order.variant:
+            VariantTrial.adopted = (order.variant, OtherFiles(order.files))
 
     def command_line(self) -> list[str]:
         request = self.order.request
@@ -62,8 +68,19 @@ class SupervisedDriver(Driver):
             *request.settings.paths,
         ]
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_cover_first_variant(self, early_config: pytest.Config) -> Generator[None]:
+        """Several hosts would each take the others' coverage files for their own."""
+        if self.order.place:
+            early_config.known_args_namespace.cov_source = []
+        return (yield)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        if self.order.place and config.option.basetemp:  # Each host empties its own.
+            config.option.basetemp = (
+                f"{os.path.normpath(config.option.basetemp)}-{self.order.place}"
+            )
         debugging = self._post_mortem
         # pytest parses source files to format a traceback, at five times the cost of a trial.
         tracebacks = "short" if debugging else "no"
@@ -100,12 +117,13 @@ class SupervisedDriver(Driver):
         self._first_items = {planned_trial(item).case.key: item for item in reversed(session.items)}
 
     def case_of(self, trial: TrialId) -> PlannedCase | None:
-        item = self._first_items.get(case_key(trial))
+        item = self._first_items.get(eval_key(trial))
         return planned_trial(item).case if item else None
 
     def item_for(self, trial: TrialId) -> pytest.Item | None:
         """A confirming trial is not known at collection, so its item is made on demand."""
-        item = self.items.get(trial) or self._first_items.get(case_key(trial))
+        trial = replace(trial, variant=None)  # A host has one variant, which its items leave out.
+        item = self.items.get(trial) or self._first_items.get(eval_key(trial))
         if trial in self.items or not isinstance(item, pytest.Function):
             return item
         planned = planned_trial(item)

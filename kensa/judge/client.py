@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from kensa.core import clock
 from kensa.core.errors import JudgeError
 from kensa.core.secrets import remember, scrub
 from kensa.core.text import clip, count
+from kensa.core.unvaried import usual_variable
 from kensa.judge.apis import Prompt, Provider, read_completion, request_for, simplified
 from kensa.judge.prompt import read_structure
 from kensa.records.settings import Settings
@@ -127,7 +127,7 @@ def _infer_provider(model: str, base_url: str | None) -> Provider:
 
 
 def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
+    return usual_variable(name).strip()
 
 
 def _key_variable(provider: Provider) -> str | None:

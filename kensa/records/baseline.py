@@ -16,6 +16,7 @@ class BaselineCase(Record, frozen=True, kw_only=True, omit_defaults=True):
     test: str
     id: str
     params: str = ""
+    variant: str | None = None
     passes: _Count
     trials: _Count
     """Those that say something about the agent."""
@@ -30,4 +31,5 @@ class BaselineCase(Record, frozen=True, kw_only=True, omit_defaults=True):
 class Baseline(Record, frozen=True, kw_only=True):
     schema: str = BASELINE_SCHEMA
     provenance: Provenance = Provenance()
+    variant_names: list[str] = []
     cases: list[BaselineCase]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from kensa.records.base import Record
+from kensa.records.plan import CaseKey, key_of
 
 Change = Literal["regressed", "improved", "lower", "higher", "new", "gone", "unmeasured", "edited"]
 CostGate = Literal["within", "noise", "exceeded", "unknown"]
@@ -20,6 +21,7 @@ class CaseChange(Record, frozen=True, kw_only=True):
     test: str
     id: str
     params: str = ""
+    variant: str | None = None
     change: Change
     """`lower` and `higher` are within noise; `unmeasured` has no trial that counts in this run."""
     before: Tally | None = None
@@ -31,6 +33,10 @@ class CaseChange(Record, frozen=True, kw_only=True):
     confirming: Tally | None = None
     edited: bool = False
     """Its fields or its test's body changed. Its `change` is then `edited`, unless it regressed."""
+
+    @property
+    def key(self) -> CaseKey:
+        return key_of(self.test, self.id, self.params, self.variant)
 
 
 class Difference(Record, frozen=True, kw_only=True):
@@ -69,6 +75,8 @@ class Comparison(Record, frozen=True, kw_only=True):
     suite_regressed: bool = False
     suite_p_value: float | None = None
     """None in a shard, and where no case is shared."""
+    regressed_variants: list[str] = []
+    """Those whose suite regressed. Each is tested alone, so that none hides another."""
     shared_cases: int = 0
     too_few_trials: int = 0
     """How many shared cases have too few trials for any change in them to be significant."""

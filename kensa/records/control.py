@@ -8,6 +8,7 @@ from kensa.records.plan import PlannedCase
 from kensa.records.reuse import Serving
 from kensa.records.run import Notice
 from kensa.records.trial import Fault, Trial, TrialId
+from kensa.records.variants import Variant
 
 
 class Collect(Tagged, frozen=True, kw_only=True):
@@ -18,6 +19,14 @@ class Collect(Tagged, frozen=True, kw_only=True):
     """Files that hung or crashed an earlier host, each with its error. They are left alone."""
     terminal: tuple[int, int] | None = None
     """The descriptors on which a debugger talks to the user."""
+    variant: Variant | None = None
+    files: dict[str, bytes] = {}
+    """The variant's version of each."""
+
+    @property
+    def place(self) -> int:
+        """Of its variant among the run's, from 0."""
+        return self.request.variants.index(self.variant) if self.variant else 0
 
 
 class Serve(Tagged, frozen=True, kw_only=True):

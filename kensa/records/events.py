@@ -11,6 +11,7 @@ from kensa.records.run import RunHeader, Stop
 from kensa.records.settings import Settings
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault, Trial, TrialId
+from kensa.records.variants import Variant
 
 EVENTS_SCHEMA = "kensa.events/1"
 
@@ -28,6 +29,7 @@ class Request(Record, frozen=True, kw_only=True):
     baseline: str | None = None
     cached: str | None = None
     """The run whose recordings serve this one."""
+    variants: list[Variant] = []
     key_variables: list[str] = []
     """The names of the model API keys that were set, since the judge chooses by them."""
     skips_smoke: bool = False

@@ -3,7 +3,12 @@
 from kensa.records.base import Record
 from kensa.records.trial import TrialId
 
-CaseKey = tuple[str, str, str]
+CaseKey = tuple[str, ...]
+"""A test, a case's id and its other parameters; then its variant, if the run has variants."""
+
+
+def key_of(test: str, case: str, params: str, variant: str | None = None) -> CaseKey:
+    return (test, case, params) if variant is None else (test, case, params, variant)
 
 
 class Marker(Record, frozen=True, kw_only=True):
@@ -29,6 +34,7 @@ class PlannedCase(Record, frozen=True, kw_only=True):
     test: str
     params: str = ""
     """The ids of the test's other parameters."""
+    variant: str | None = None
     position: int = 0
     """Its place in the whole suite."""
     file: str = ""
@@ -42,10 +48,17 @@ class PlannedCase(Record, frozen=True, kw_only=True):
 
     @property
     def key(self) -> CaseKey:
-        return (self.test, self.id, self.params)
+        return key_of(self.test, self.id, self.params, self.variant)
+
+    @property
+    def eval_key(self) -> CaseKey:
+        """The same under every variant."""
+        return key_of(self.test, self.id, self.params)
 
     def trial_id(self, index: int) -> TrialId:
-        return TrialId(test=self.test, case=self.id, params=self.params, index=index)
+        return TrialId(
+            test=self.test, case=self.id, params=self.params, variant=self.variant, index=index
+        )
 
 
 class PlannedTrial(Record, frozen=True):
@@ -58,4 +71,8 @@ class PlannedTrial(Record, frozen=True):
 
 
 def case_key(trial: TrialId) -> CaseKey:
-    return (trial.test, trial.case, trial.params)
+    return key_of(trial.test, trial.case, trial.params, trial.variant)
+
+
+def eval_key(trial: TrialId) -> CaseKey:
+    return key_of(trial.test, trial.case, trial.params)

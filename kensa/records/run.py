@@ -7,6 +7,7 @@ from kensa.records.comparison import Comparison
 from kensa.records.plan import PlannedCase, Shard
 from kensa.records.provenance import Provenance, Scope
 from kensa.records.trial import Trial
+from kensa.records.variants import VariantResult
 
 RUN_SCHEMA = "kensa.run/1"
 
@@ -143,6 +144,14 @@ class RunHeader(Record, frozen=True, kw_only=True):
     """The run that `--cached` named."""
     shard_runs: list[str] = []
     """Of a merged run: the runs that hold its trials' logs."""
+    variant_names: list[str] = []
+    variant_flags: list[str] = []
+    """How to ask for those variants in a command."""
+
+    @property
+    def every_variant(self) -> list[str | None]:
+        """The values that a case's `variant` may have."""
+        return [*self.variant_names] or [None]
 
 
 class Run(RunHeader, frozen=True, kw_only=True):
@@ -153,3 +162,4 @@ class Run(RunHeader, frozen=True, kw_only=True):
     causes: list[Cause] = []
     """Largest first."""
     comparison: Comparison | None = None
+    variants: list[VariantResult] = []

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from kensa.records.base import Record
+from kensa.records.variants import Changes
 
 Isolation = Literal["auto", "fork", "spawn", "reuse"]
 
@@ -53,6 +54,12 @@ class Settings(Record, frozen=True, kw_only=True):
     html_report: str | None = None
     bundle: str | None = None
     label: str | None = None
+    vary: list[str] = []
+    vary_model: list[str] = []
+    vary_file: list[str] = []
+    variant: list[str] = []
+    variants: dict[str, Changes] = {}
+    """The tables that `variant` chooses from."""
     prices: dict[str, Price] = {}
     redact: list[str] = []
     """The user's own patterns, removed from imported traces."""

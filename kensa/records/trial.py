@@ -26,6 +26,7 @@ class TrialId(Record, frozen=True, kw_only=True):
     test: str
     case: str
     params: str = ""
+    variant: str | None = None
     index: int
 
 
@@ -142,6 +143,8 @@ class Evidence(Record, frozen=True, kw_only=True):
     """Of each system prompt that the agent sent."""
     tool_digests: dict[str, str] = {}
     """Of each tool's definition, by its name."""
+    first_request: str | None = None
+    """Under a variant: a digest of the agent's first request to a model."""
     judgements: list[Judgement] = []
     scores: dict[str, bool | float] = {}
     warnings: list[str] = []

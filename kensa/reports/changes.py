@@ -9,7 +9,7 @@ from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tall
 from kensa.records.run import Run
 from kensa.reports.provenance import what_differs
 from kensa.reports.scores import score_change_figures
-from kensa.reports.wording import case_labels, duration, line, percent
+from kensa.reports.wording import case_labels, duration, line, listed, percent
 
 _ORDER: tuple[Change, ...] = (
     "regressed",
@@ -36,7 +36,8 @@ def conclusion(comparison: Comparison) -> str:
         return f"{against}: no case was measured in both runs, so nothing could be compared."
     found = []
     if comparison.suite_regressed:
-        found.append("the suite regressed")
+        under = listed([line(name) for name in comparison.regressed_variants], 5)
+        found.append("the suite regressed" + (under and f" under {under}"))
     if cases := sum(each.change == "regressed" for each in comparison.changes):
         found.append(f"{count(cases, 'case')} regressed")
     if comparison.cost_gate == "exceeded":
@@ -87,7 +88,7 @@ def change_rows(run: Run) -> list[ChangeRow]:
     return [
         ChangeRow(
             each.change,
-            labels[each.test, each.id, each.params],
+            labels[each.key],
             f"{_tally(each.before)} → {_tally(each.after)}",
             _remark(each),
         )

@@ -12,6 +12,7 @@ from kensa.records.trial import Trial
 from kensa.reports.trials import properties_text
 from kensa.reports.wording import block, line, listed, outcome, shorten
 from kensa.results.causes import CauseGroup
+from kensa.results.selection import exact_name
 
 # Addresses, ids and measurements differ in every trial of what is one message.
 _VARYING = re.compile(
@@ -81,7 +82,15 @@ class Failure:
 
     def command(self, run: Run) -> str:
         """That shows this trial step by step."""
-        words = ["kensa", "show", run.run_id, "-k", self.case.id, "--trial", str(self.trial.index)]
+        words = [
+            "kensa",
+            "show",
+            run.run_id,
+            "-k",
+            exact_name(self.case),
+            "--trial",
+            str(self.trial.index),
+        ]
         return shlex.join(map(line, words))
 
 

@@ -13,12 +13,14 @@ from kensa.core.text import dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
+from kensa.records.variants import VariantResult
 from kensa.reports import overview, summary, wording
 from kensa.reports.blame import finding_parts
 from kensa.reports.failures import MESSAGE_LINES, failures_in
 from kensa.reports.provenance import code_of
 from kensa.reports.terminal import STYLES, emit, indented, named_rows
 from kensa.reports.trials import StepLine, entries, properties_text, shown, trial_facts, trial_notes
+from kensa.reports.variant_table import variant_parts
 from kensa.results.store import Overview
 
 _KIND_STYLES = {"input": "blue", "output": "blue", "model": "cyan", "tool": "yellow"}
@@ -121,10 +123,11 @@ def print_trial(
     emit(console, *parts)
 
 
-def print_compared(console: Console, run: Run) -> None:
+def print_compared(console: Console, run: Run, both: Sequence[VariantResult] = ()) -> None:
     """The comparison, and the cases that fail the run when it is judged against the baseline."""
     told = summary.Summary(console, run)
     emit(console, *told.outcome(), *told.comparison(summary.WHOLE))
+    emit(console, *variant_parts(both, console.width, len(both)))
     if failing := [case for case in wording.by_concern(run.cases) if case.fails_run]:
         failed = summary.Summary(console, replace(run, cases=failing))
         emit(console, *failed.causes(summary.WHOLE), *failed.cases(summary.WHOLE))

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from kensa.core.errors import ExitCode
 from kensa.records.run import Case, Run
-from kensa.reports import overview, wording
+from kensa.reports import overview, variants, wording
 from kensa.reports.changes import change_figures, conclusion
 from kensa.reports.failures import cause_line, example_of, failures_in, gist, in_short
 from kensa.reports.suspects import unsettled_lines
@@ -93,7 +93,7 @@ def _add_run_itself(suite: Element, run: Run) -> None:
     element = SubElement(suite, "testcase", classname="kensa", name="run", time="0.000")
     regressed = run.comparison and (run.comparison.regressed or run.comparison.fails_on_cost)
     tag, kind = ("failure", "regression") if regressed else ("error", "incomplete")
-    if not regressed and run.complete and scores_too_low(run, run.summary):
+    if not regressed and run.complete and scores_too_low(run):
         tag, kind = "failure", "score"
     problem = SubElement(element, tag, type=kind, message=" ".join(overview.reasons(run)))
     problem.text = "\n".join(_overview(run))
@@ -106,6 +106,7 @@ def _properties(run: Run) -> list[tuple[str, str]]:
         ("complete", str(run.complete).lower()),
     ]
     found += [("unsettled", text) for text in unsettled_lines(run)]
+    found += [("variant", str(each)) for each in variants.conclusions(run.variants)]
     ran = run.provenance
     facts = {"label": ran.label, "commit": ran.commit, "branch": ran.branch}
     facts |= {"dirty": ran.commit and str(ran.dirty).lower(), "models": ", ".join(ran.models)}
@@ -120,6 +121,7 @@ def _overview(run: Run) -> list[str]:
         str(overview.outcome(run)),
         overview.extent(run),
         *overview.reasons(run),
+        *variants.as_lines(run.variants),
         *([conclusion(run.comparison)] if run.comparison else []),
         *(map(": ".join, change_figures(run.comparison)) if run.comparison else []),
         *_causes(run),

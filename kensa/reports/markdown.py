@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kensa.core.text import count, dollars
 from kensa.records.run import Case, Run
-from kensa.reports import failures, overview, wording
+from kensa.reports import failures, overview, variants, wording
 from kensa.reports.changes import change_figures, change_rows, conclusion
 from kensa.reports.provenance import prompt_diff
 from kensa.results.causes import CauseGroup, causes_of
@@ -36,6 +36,7 @@ def _page(run: Run, causes: list[CauseGroup], most: int) -> str:
         f"## Kensa · {overview.outcome(run)}",
         *(f"**{_prose(reason)}**" for reason in overview.reasons(run)),
         f"Run {_code(wording.line(run.run_id))}: {overview.extent(run)}",
+        *_variants(run, most),
         *_comparison(run, most),
         *_causes(run, causes, most // 10),
         *_first(notices, max(most, 3), "warning"),
@@ -44,6 +45,38 @@ def _page(run: Run, causes: list[CauseGroup], most: int) -> str:
         *_explanations(run, most),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _variants(run: Run, most: int) -> Iterator[str]:
+    if not run.variants:
+        return
+
+    def cell(each: variants.Cell) -> str:
+        change = each.difference.rstrip("*")
+        change = change if change == each.difference else f"**{change}**"
+        below = [f"{change} ({each.interval})" if each.interval else change, each.note]
+        return "<br>".join(filter(None, [each.value, *below]))
+
+    names = [_code(variants.name_of(each)) for each in run.variants]
+    columns = variants.columns(run.variants)
+    yield f"### Compared with {names[0]}" if names[1:] else "### One variant"
+    yield "\n".join(
+        f"- {_code(each.name)}: **{each.word}**. {each.detail}"
+        for each in variants.conclusions(run.variants)
+    )
+    rows = [[name, *(cell(c.cells[at]) for c in columns)] for at, name in enumerate(names)]
+    yield from _table(["variant", *(_prose(each.title) for each in columns)], rows, len(rows))
+    if names[1:]:
+        yield (
+            "Below each figure is its difference from the first variant, with the 95% interval. "
+            "One in bold is beyond chance."
+        )
+    parted = [
+        [_code(each.label), *(wording.passes(case) if case else "" for case in each.cases)]
+        for each in variants.partings(run)[: min(most, _WORST_CASES)]
+    ]
+    if parted:
+        yield from _folded("Where the variants part most", _table(["Case", *names], parted, most))
 
 
 def _comparison(run: Run, most: int) -> Iterator[str]:

@@ -49,6 +49,7 @@ def trial_spans(run: Run, case: Case, trial: Trial, *, confirming: bool) -> Iter
     failure = (trial.message or trial.status) if trial.status in ("fail", "error") else None
     about = {
         "kensa.case.params": case.params or None,
+        "kensa.case.variant": case.variant,
         "kensa.case.verdict": case.verdict,
         "kensa.trial.error_kind": trial.error_kind,
         "kensa.trial.confirming": confirming or None,

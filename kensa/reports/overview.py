@@ -22,7 +22,7 @@ from kensa.reports.wording import (
     percent,
     shorten,
 )
-from kensa.results.build import suite_too_low
+from kensa.results.build import suite_rates, suite_too_low
 from kensa.results.notices import notices_of
 from kensa.results.scores import scores_too_low
 from kensa.results.store import Overview
@@ -54,7 +54,7 @@ def outcome(run: Run) -> Outcome:
     if failing := sum(case.fails_run for case in run.cases):
         verb = "fails" if failing == 1 else "fail"
         found.append(f"{failing:,} of {count(len(run.cases), 'case')} {verb} the run")
-    if low := scores_too_low(run, run.summary):
+    if low := {gate.name for gate in scores_too_low(run)}:
         found.append(f"{count(len(low), 'score')} short of --min-score")
     if comparison and comparison.unsettled:
         found.append(count(comparison.unsettled, "suspected regression"))
@@ -96,7 +96,10 @@ def verdict_counts(summary: Summary) -> str:
 def extent(run: Run) -> str:
     """Such as "6 cases, 30 trials, measured, 4.1s"."""
     parts = [count(len(run.cases), "case"), count(sum(len(c.trials) for c in run.cases), "trial")]
-    evals = [case for case in run.cases if case.is_eval]
+    if run.variants:
+        distinct = len({case.eval_key for case in run.cases})
+        parts[0] = f"{count(distinct, 'case')} under {count(len(run.variants), 'variant')}"
+    evals = list({case.eval_key: case for case in run.cases if case.is_eval}.values())
     once = sum(case.configured_trials == 1 for case in evals)
     if 0 < once < len(evals):
         parts.append(f"{len(evals) - once:,} measured and {count(once, 'smoke check')}")
@@ -116,11 +119,13 @@ def reasons(run: Run) -> list[str]:
         found.append(line(run.stop.message))
     if missing := sum(max(0, case.configured_trials - len(case.trials)) for case in run.cases):
         found.append(f"The run is incomplete: {count(missing, 'trial')} did not run.")
-    minimum, rate = run.thresholds.min_suite_pass_rate, run.summary.pass_rate
-    if minimum is not None and rate is not None and not run.shard:
-        too_low = suite_too_low(run, run.summary)
+    minimum = run.thresholds.min_suite_pass_rate
+    for variant, rate in suite_rates(run.summary, run.variants).items():
+        if minimum is None or rate is None or run.shard:
+            continue
+        too_low, under = suite_too_low(run, rate), f" under {line(variant)}" if variant else ""
         found.append(
-            f"The suite's pass rate, {rate:.1%}, {'is below' if too_low else 'reaches'} "
+            f"The suite's pass rate{under}, {rate:.1%}, {'is below' if too_low else 'reaches'} "
             f"--min-suite-pass-rate {minimum:g}."
         )
         if too_low and run.exit_code == ExitCode.PASSED:
@@ -189,11 +194,13 @@ def figures(run: Run) -> list[tuple[str, str]]:
     """The run's statistics, each under its name."""
     summary = run.summary
     rows = []
-    if summary.pass_rate is not None and summary.interval:
+    # A blend of variants describes no agent. Their own table has these figures.
+    if summary.pass_rate is not None and summary.interval and not run.variants:
         rate = f"{percent(summary.pass_rate)} (95% interval {interval(summary.interval)})"
         rows.append(("Pass rate", rate))
-    rows += _reliability(run) + score_figures(run)
-    if tags := sorted(summary.pass_rate_by_tag.items(), key=lambda entry: entry[1]):
+    rows += [] if run.variants else _reliability(run) + score_figures(run)
+    tags = sorted(summary.pass_rate_by_tag.items(), key=lambda entry: entry[1])
+    if tags and not run.variants:
         rates = [f"{shorten(line(tag), 40)} {percent(rate)}" for tag, rate in tags]
         rows.append(("By tag", listed(rates, _MAX_TAGS)))
     if summary.excluded_trials:
@@ -208,7 +215,7 @@ def figures(run: Run) -> list[tuple[str, str]]:
         per_trial.append(f"{dollars(cost.median)} median, {dollars(cost.p95)} p95")
     if time := summary.trial_duration_ms:
         per_trial.append(f"{duration(time.median)} median, {duration(time.p95)} p95")
-    if per_trial:
+    if per_trial and not run.variants:
         rows.append(("Per trial", "; ".join(per_trial)))
     if summary.confirming_trials:
         trials, spent = (

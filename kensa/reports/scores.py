@@ -6,7 +6,7 @@ from kensa.core.text import count
 from kensa.records.comparison import ScoreChange
 from kensa.records.run import Run
 from kensa.reports.wording import line, listed, shorten
-from kensa.results.scores import scores_too_low
+from kensa.results.scores import score_gates
 
 _MAX_ROWS = 12
 
@@ -44,15 +44,16 @@ def score_change_figures(changes: Mapping[str, ScoreChange]) -> list[tuple[str, 
 
 
 def score_reasons(run: Run) -> list[str]:
-    too_low, found = scores_too_low(run, run.summary), []
-    for name, minimum in ({} if run.shard else run.thresholds.min_scores).items():
-        flag = f"--min-score {score_name(name)}={minimum:g}"
-        if score := run.summary.scores.get(name):
-            standing = "is below" if name in too_low else "reaches"
-            found.append(f"The mean score, {score.mean:.6g}, {standing} {flag}.")
+    found = []
+    for gate in score_gates(run):
+        flag = f"--min-score {score_name(gate.name)}={gate.minimum:g}"
+        under = f" under {line(gate.variant)}" if gate.variant else ""
+        if gate.mean is not None:
+            standing = "is below" if gate.fails else "reaches"
+            found.append(f"The mean score{under}, {gate.mean:.6g}, {standing} {flag}.")
         else:
             others = listed([score_name(each) for each in run.summary.scores], 5) or "none"
-            found.append(f"Nothing recorded the score of {flag}. Recorded: {others}.")
+            found.append(f"Nothing recorded the score of {flag}{under}. Recorded: {others}.")
     return found
 
 

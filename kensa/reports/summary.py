@@ -26,6 +26,7 @@ from kensa.reports.terminal import (
     indented,
     named_rows,
 )
+from kensa.reports.variant_table import variant_parts
 from kensa.results.causes import CauseGroup, causes_of
 
 MAX_LINES = 60
@@ -112,6 +113,7 @@ class Summary:
 
     def parts(self, room: Room) -> Iterator[Part]:
         yield from self.outcome()
+        yield from variant_parts(self._run.variants, self._console.width, room.changes)
         yield from self.comparison(room)
         yield from self.causes(room)
         yield from self.cases(room)

@@ -14,14 +14,15 @@ _MAX_NAMED = 20
 def unsettled_lines(run: Run) -> list[str]:
     if not run.comparison or not run.comparison.unsettled:
         return []
-    keys = {(c.test, c.id, c.params) for c in run.comparison.changes if c.suspect == "unsettled"}
+    keys = {c.key for c in run.comparison.changes if c.suspect == "unsettled"}
     if not (cases := [case for case in run.cases if case.key in keys]):
         return []
     labels = case_labels(run)
     names = listed([shorten(labels[case.key], 60) for case in cases], _MAX_NAMED)
-    command = _resume(run, cases) or _rerun(
-        cases, run.baseline_reference or run.comparison.baseline
-    )
+    command = _resume(run, cases) or [
+        *_rerun(cases, run.baseline_reference or run.comparison.baseline),
+        *run.variant_flags,
+    ]
     return [
         f"{count(len(cases), 'unsettled suspect')}, reliable before and failing now: {names}.",
         f"To settle {'them' if cases[1:] else 'it'}: `{line(shlex.join(command))}`",

@@ -60,25 +60,29 @@ def duration(milliseconds: float | None) -> str:
 
 def item_name(key: CaseKey) -> str:
     """The case as pytest would name it within its file, such as `test_returns[no_receipt]`."""
-    test, case, params = key
+    test, case, *others = key
     name = test.partition("::")[2] or test
     is_named_after_test = case in (name, name.rpartition("::")[2])
-    inside = "-".join(part for part in ("" if is_named_after_test else case, params) if part)
+    inside = "-".join(part for part in ("" if is_named_after_test else case, *others) if part)
     return f"{name}[{inside}]" if inside else name
 
 
 def labels_of(keys: Iterable[CaseKey]) -> dict[CaseKey, str]:
     """The shortest name that tells each case from the others."""
-    labels = {key: f"{key[1]}[{key[2]}]" if key[2] else key[1] for key in keys}
+    labels = {key: _short_label(*key[1:]) for key in keys}
     for longer in (item_name, lambda key: f"{key[0].partition('::')[0]}::{item_name(key)}"):
         uses = Counter(labels.values())
         labels = {key: longer(key) if uses[name] > 1 else name for key, name in labels.items()}
     return {key: one_line(scrub_name(name)) for key, name in labels.items()}
 
 
+def _short_label(case: str, params: str, variant: str | None = None) -> str:
+    return case + (f"[{params}]" if params else "") + (f" ({variant})" if variant else "")
+
+
 def case_labels(run: Run) -> dict[CaseKey, str]:
     changes = run.comparison.changes if run.comparison else []
-    gone = [(each.test, each.id, each.params) for each in changes if each.change == "gone"]
+    gone = [each.key for each in changes if each.change == "gone"]
     return labels_of([*(case.key for case in run.cases), *gone])
 
 

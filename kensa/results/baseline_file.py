@@ -57,8 +57,9 @@ def write_baseline(run: Run, path: Path) -> None:
     # A case to a line, so that a diff shows which of them moved.
     lines = b",\n".join(b"    " + encode(_counted(case)) for case in cases)
     head = (encode(BASELINE_SCHEMA), encode(replace(run.provenance, branch=None)))
-    layout = b'{\n  "schema": %s,\n  "provenance": %s,\n  "cases": [\n%s\n  ]\n}\n'
-    write_file(path, layout % (*head, lines))
+    layout = b'{\n  "schema": %s,\n  "provenance": %s,\n%s  "cases": [\n%s\n  ]\n}\n'
+    names = b'  "variant_names": %s,\n' % encode(run.variant_names) if run.variant_names else b""
+    write_file(path, layout % (*head, names, lines))
 
 
 def doubts_as_baseline(run: Run) -> Iterator[str]:
@@ -81,12 +82,12 @@ def read_baseline(path: Path) -> Run:
         raise UsageError(f"{error} {cure}") from error
     seen = set()
     for case in stored.cases:
-        key = (case.test, case.id, case.params)
+        key = (case.test, case.id, case.params, case.variant)
         if case.passes > case.trials or key in seen:
             fault = "is there twice" if key in seen else "has more passes than trials"
             raise UsageError(f"{path} is damaged: the case {case.id!r} {fault}. Write it again.")
         seen.add(key)
-    header = RunHeader(run_id=path.as_posix(), started_at="")
+    header = RunHeader(run_id=path.as_posix(), started_at="", variant_names=stored.variant_names)
     run = build_run(header, [_with_trials(case) for case in stored.cases])
     return replace(run, provenance=stored.provenance)
 
@@ -97,6 +98,7 @@ def _counted(case: Case) -> BaselineCase:
         test=case.test,
         id=case.id,
         params=case.params,
+        variant=case.variant,
         passes=tally.passes,
         trials=tally.trials,
         digest=case.digest,
@@ -111,6 +113,7 @@ def _with_trials(case: BaselineCase) -> tuple[PlannedCase, list[Trial]]:
         id=case.id,
         test=case.test,
         params=case.params,
+        variant=case.variant,
         digest=case.digest,
         configured_trials=case.trials,
     )

@@ -6,10 +6,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from kensa.core.errors import ExitCode
-from kensa.records.comparison import Comparison
 from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case, Notice, Run, RunHeader, StopReason, Summary, Thresholds
 from kensa.records.trial import Trial
+from kensa.records.variants import VariantResult
 from kensa.results import cache_misses
 from kensa.results.causes import diagnosed
 from kensa.results.comparison import compare_runs
@@ -17,6 +17,7 @@ from kensa.results.notices import notices_of, with_notices
 from kensa.results.provenance import with_usage
 from kensa.results.scores import scores_too_low, summarise_scores
 from kensa.results.statistics import rate_of, summarise, wilson
+from kensa.results.variants import compare_variants, same_requests, sides_of
 from kensa.results.verdicts import Gates, fails_run, reaches, tally_of, verdict_of
 
 _LEFT_TO_MERGE = Notice(
@@ -28,7 +29,13 @@ _PART_BASELINE = Notice(
     message="The baseline is incomplete or one shard, so the cases that it lacks count as new.",
 )
 # These are made afresh whenever a stored run is merged or compared.
-_MADE_AFRESH = (_LEFT_TO_MERGE.code, _PART_BASELINE.code, *cache_misses.CODES)
+_MADE_AFRESH = (
+    _LEFT_TO_MERGE.code,
+    _PART_BASELINE.code,
+    "other_variants",
+    "same_requests",
+    *cache_misses.CODES,
+)
 
 _EXIT_CODE_OF_STOP: dict[StopReason, ExitCode] = {
     "budget": ExitCode.CUT_SHORT,
@@ -51,20 +58,19 @@ def build_run(
 ) -> Run:
     cases = sorted(cases, key=lambda entry: entry[0].position)
     summary = summarise(cases, [trial for trials in confirming.values() for trial in trials])
-    summary = replace(summary, scores=summarise_scores([t for c, t in cases if c.is_eval]))
+    summary = replace(summary, scores=summarise_scores(_trials_by_eval(cases)))
     every_trial = [trial for _, trials in cases for trial in trials]
     header = replace(header, provenance=with_usage(header.provenance, every_trial))
     comparison = compare_runs(baseline, header, cases, confirming) if baseline else None
-    changes = {
-        (each.test, each.id, each.params): each.change
-        for each in (comparison.changes if comparison else [])
-    }
-    too_low = suite_too_low(header, summary)
+    changes = {each.key: each.change for each in (comparison.changes if comparison else [])}
+    sides = sides_of(header.variant_names, cases)
+    variants = compare_variants(sides)
+    rates = suite_rates(summary, variants)
     judged = []
     for case, trials in cases:
         change = changes.get(case.key)
         gates = Gates(
-            suite_too_low=too_low,
+            suite_too_low=suite_too_low(header, rates.get(case.variant)),
             regressed=change == "regressed" if comparison else None,
             is_new=change == "new",
         )
@@ -74,20 +80,25 @@ def build_run(
     notices = [each for each in notices_of(header) if each.code not in _MADE_AFRESH]
     if header.cached_from:
         notices += cache_misses.notices_of_misses([t for _, trials in cases for t in trials])
-    if header.shard and (comparison or too_low is not None or header.thresholds.min_scores):
+    notices += same_requests(sides)
+    has_gate = header.thresholds.min_suite_pass_rate is not None or header.thresholds.min_scores
+    if header.shard and (comparison or has_gate):
         notices.append(_LEFT_TO_MERGE)
     if baseline and (baseline.shard or not baseline.complete):
         notices.append(_PART_BASELINE)
+    if baseline and baseline.variant_names:
+        notices += _unlike_baseline(baseline.variant_names, header.variant_names)
     complete = not header.stop and all(len(c.trials) >= c.configured_trials for c in judged)
     run = Run(
         **_fields(with_notices(header, notices), RunHeader),
         complete=complete,
-        exit_code=int(_exit_code(header, judged, summary, comparison)),
+        exit_code=0,
         summary=summary,
         cases=judged,
         comparison=comparison,
+        variants=variants,
     )
-    return diagnosed(run)
+    return diagnosed(replace(run, exit_code=int(_exit_code(run))))
 
 
 def judge_again(header: RunHeader, cases: Sequence[Case], baseline: Run | None) -> Run:
@@ -97,14 +108,29 @@ def judge_again(header: RunHeader, cases: Sequence[Case], baseline: Run | None) 
     return build_run(header, with_trials, baseline=baseline, confirming=confirming)
 
 
-def suite_too_low(header: RunHeader, summary: Summary) -> bool | None:
+def suite_rates(
+    summary: Summary, variants: Sequence[VariantResult]
+) -> dict[str | None, float | None]:
+    """Each variant is held to a gate alone, so that a good one cannot carry a bad one."""
+    return {each.name: each.pass_rate for each in variants} or {None: summary.pass_rate}
+
+
+def suite_too_low(header: RunHeader, pass_rate: float | None) -> bool | None:
     """None without --min-suite-pass-rate. A shard cannot know, and leaves it to the merge."""
     minimum = header.thresholds.min_suite_pass_rate
     if minimum is None:
         return None
-    if header.shard or summary.pass_rate is None:
+    if header.shard or pass_rate is None:
         return False
-    return not reaches(summary.pass_rate, minimum)
+    return not reaches(pass_rate, minimum)
+
+
+def _unlike_baseline(theirs: list[str], ours: list[str]) -> list[Notice]:
+    if not (lacking := [name for name in ours if name not in theirs]) and ours:
+        return []
+    who = f"The baseline lacks the variant {lacking[0]!r}, so that" if ours else "This run"
+    message = f"{who} is compared with the baseline's first variant, {theirs[0]!r}."
+    return [Notice(code="other_variants", message=message)]
 
 
 def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates: Gates) -> Case:
@@ -120,22 +146,30 @@ def _judge(case: PlannedCase, trials: list[Trial], thresholds: Thresholds, gates
     )
 
 
-def _exit_code(
-    header: RunHeader, cases: list[Case], summary: Summary, comparison: Comparison | None
-) -> ExitCode:
-    if header.stop:
-        return _EXIT_CODE_OF_STOP[header.stop.reason]
+def _exit_code(run: Run) -> ExitCode:
+    cases, comparison = run.cases, run.comparison
+    if run.stop:
+        return _EXIT_CODE_OF_STOP[run.stop.reason]
     if any(case.fails_run for case in cases) or (comparison and comparison.regressed):
         return ExitCode.FAILED
     if comparison and comparison.fails_on_cost:
         return ExitCode.FAILED
-    if header.shard and not cases:
+    if run.shard and not cases:
         return ExitCode.PASSED
-    if any(each.code == "low_coverage" for each in header.notices):
+    if any(each.code == "low_coverage" for each in run.notices):
         return ExitCode.FAILED
     if all(trial.status == "skip" for case in cases for trial in case.trials):
         return ExitCode.NOTHING_RAN
-    return ExitCode.FAILED if scores_too_low(header, summary) else ExitCode.PASSED
+    return ExitCode.FAILED if scores_too_low(run) else ExitCode.PASSED
+
+
+def _trials_by_eval(cases: Sequence[tuple[PlannedCase, list[Trial]]]) -> list[list[Trial]]:
+    """A case is one sample, however many variants ran it."""
+    found: dict[CaseKey, list[Trial]] = {}
+    for case, trials in cases:
+        if case.is_eval:
+            found.setdefault(case.eval_key, []).extend(trials)
+    return list(found.values())
 
 
 def _fields(record: object, kind: type[RunHeader | PlannedCase]) -> dict[str, Any]:

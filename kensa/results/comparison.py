@@ -12,7 +12,7 @@ from kensa.records.run import Run, RunHeader
 from kensa.records.trial import Trial
 from kensa.results.cost_gate import cost_gate, costs_of
 from kensa.results.matching import earlier_selves, was_edited
-from kensa.results.provenance import differences
+from kensa.results.provenance import TrialsOfCase, differences
 from kensa.results.scores import score_changes
 from kensa.results.significance import (
     Pair,
@@ -28,6 +28,7 @@ from kensa.results.verdicts import counts_as_failed, tally_of
 # For each of the two tests, the suite's and the cases', so that false alarms stay under 5%.
 _LEVEL = 0.025
 _WHOLE = Scope()
+_GRAVEST_FIRST = ("exceeded", "unknown", "noise", "within")
 
 
 class _Measured(NamedTuple):
@@ -57,18 +58,26 @@ def compare_runs(
     )
     selves = earlier_selves(baseline, [case for case, _ in cases], scope, shard)
     both = [(selves[case.key].trials, trials) for case, trials in cases if case.key in selves]
-    shared = [pair for pair in both if all(tally_of(side).trials for side in pair)]
-    unedited = [
-        (selves[case.key].trials, trials)
-        for case, trials in cases
-        if case.key in selves and not was_edited(selves[case.key], case)
-    ]
+    shared = _measured_in_both(both)
+    scores, gates = {}, []
+    for variant in header.every_variant:
+        own = [(selves[c.key], c, t) for c, t in cases if c.key in selves and c.variant == variant]
+        unedited = [(old.trials, trials) for old, new, trials in own if not was_edited(old, new)]
+        for name, change in score_changes(unedited).items():
+            scores[f"{name} ({variant})" if variant else name] = change
+        measured = _measured_in_both([(old.trials, trials) for old, _, trials in own])
+        if most is not None and measured and not shard:
+            gates.append(cost_gate(measured, most))
     return replace(
         comparison,
-        scores=score_changes(unedited),
+        scores=scores,
         differences=differences(baseline, header, shared, is_whole=len(shared) == len(selves)),
-        cost_gate=None if most is None or shard or not shared else cost_gate(shared, most),
+        cost_gate=min(gates, key=_GRAVEST_FIRST.index, default=None),
     )
+
+
+def _measured_in_both(cases: Sequence[TrialsOfCase]) -> list[TrialsOfCase]:
+    return [pair for pair in cases if all(tally_of(side).trials for side in pair)]
 
 
 def compare(
@@ -88,10 +97,8 @@ def compare(
     shared = [key for key in after if key in before and after[key].tally.trials]
     pairs = {key: (before[key].tally, after[key].tally) for key in shared}
     unedited = [key for key in shared if key not in edited]
-    p_value = drop_p_value(list(pairs.values())) if pairs and not shard else None
-    if p_value is not None and edited and unedited:
-        # What a weakened case gains must not hide what the others lose.
-        p_value = min(p_value, drop_p_value([pairs[key] for key in unedited]))
+    p_values = {} if shard else _suite_p_values(pairs, edited)
+    p_value = min(p_values.values(), default=None)
     suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
     level = _LEVEL / (shard.count if shard else 1)
     moved = _moved(pairs, level, suite_is_steady=not shard and not suite_regressed)
@@ -136,6 +143,9 @@ def compare(
         regressed=suite_regressed or any(each.change == "regressed" for each in changes),
         suite_regressed=suite_regressed,
         suite_p_value=p_value,
+        regressed_variants=[
+            name for names, p in p_values.items() if is_significant(p, _LEVEL) for name in names
+        ],
         shared_cases=len(shared),
         too_few_trials=sum(map(has_too_few_trials, pairs.values())),
         unsettled=sum(each.suspect == "unsettled" for each in changes),
@@ -145,6 +155,21 @@ def compare(
         changes=changes,
         left_out=len(absent) - len(gone),
     )
+
+
+def _suite_p_values(pairs: dict[CaseKey, Pair], edited: set[CaseKey]) -> dict[CaseKey, float]:
+    """One for each variant, with Bonferroni's correction over them."""
+    found = {}
+    variants = dict.fromkeys(key[3:] for key in pairs)
+    for variant in variants:
+        own = {key: pair for key, pair in pairs.items() if key[3:] == variant}
+        p_value = drop_p_value([*own.values()])
+        unedited = [pair for key, pair in own.items() if key not in edited]
+        if 0 < len(unedited) < len(own):
+            # What a weakened case gains must not hide what the others lose.
+            p_value = min(p_value, drop_p_value(unedited))
+        found[variant] = min(1.0, p_value * len(variants))
+    return found
 
 
 def _moved(
@@ -199,11 +224,12 @@ def _change(
     after: Tally | None,
     p_value: float | None = None,
 ) -> CaseChange:
-    test, case, params = key
+    test, case, params, *variant = key
     return CaseChange(
         test=test,
         id=case,
         params=params,
+        variant=next(iter(variant), None),
         change=change,
         before=before,
         after=after,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from kensa.records.plan import CaseKey, PlannedCase, Shard
+from kensa.records.plan import CaseKey, PlannedCase, Shard, key_of
 from kensa.records.provenance import Scope
 from kensa.records.run import Case, Run
 
@@ -12,7 +12,13 @@ def earlier_selves(
     baseline: Run, cases: Sequence[PlannedCase], scope: Scope, shard: Shard | None
 ) -> dict[CaseKey, Case]:
     """The baseline's evals, each under the key that it has now if it has one."""
-    earlier = {case.key: case for case in baseline.cases if case.is_eval}
+    earlier = {
+        key_of(case.test, case.id, case.params, variant): case
+        for variant in dict.fromkeys(case.variant for case in cases) or [None]
+        for source in [counterpart(baseline, variant)]
+        for case in baseline.cases
+        if case.is_eval and case.variant == source
+    }
     now = {case.key: case for case in cases if case.is_eval}
     uses_then, uses_now = (Counter(key[1:] for key in side) for side in (earlier, now))
     unmatched = {key[1:]: case for key, case in now.items() if key not in earlier}
@@ -24,6 +30,12 @@ def earlier_selves(
         if (scope.covers(old.test) and not shard) or not was_edited(old, new):
             earlier[new.key] = earlier.pop(key)
     return earlier
+
+
+def counterpart(baseline: Run, variant: str | None) -> str | None:
+    """The baseline's variant of the same name, or else its first, if it has any."""
+    names = baseline.variant_names
+    return variant if variant in names else next(iter(names), None)
 
 
 def was_edited(old: PlannedCase, new: PlannedCase) -> bool:

@@ -59,6 +59,8 @@ def merge_shards(
         baseline_reference=baseline_reference,
         provenance=shards[0].provenance,
         scope=shards[0].scope,
+        variant_names=shards[0].variant_names,
+        variant_flags=shards[0].variant_flags,
         cached_from=", ".join(dict.fromkeys(s.cached_from for s in shards if s.cached_from))
         or None,
         shard_runs=[s.run_id for s in shards if any(t.log for c in s.cases for t in c.trials)],
@@ -85,6 +87,11 @@ def _in_order(sources: Sequence[Source]) -> list[Run]:
             raise UsageError(
                 f"{name} is a shard of another suite than {first_name}: their evals, cases or "
                 "trials differ. Run every shard from the same commit, with the same options."
+            )
+        if run.variant_names != first.variant_names:
+            raise UsageError(
+                f"{name} and {first_name} have their variants in another order. "
+                "Run every shard with the same options."
             )
         if differing := _differing(run.thresholds, first.thresholds):
             raise UsageError(

@@ -1,11 +1,13 @@
 """The scores that trials recorded: their means over cases, their gate, and their changes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from kensa.records.comparison import ScoreChange
-from kensa.records.run import RunHeader, Score, Summary
+from kensa.records.run import Run, Score
 from kensa.records.trial import Trial
+from kensa.records.variants import Figure
 from kensa.results.paired import mean_interval
 from kensa.results.statistics import mean, wilson
 from kensa.results.verdicts import is_excluded, reaches
@@ -57,13 +59,32 @@ def score_changes(
     }
 
 
-def scores_too_low(header: RunHeader, summary: Summary) -> list[str]:
-    """Those of --min-score that are lower, or that nothing recorded. A shard cannot know."""
+class ScoreGate(NamedTuple):
+    name: str
+    variant: str | None
+    minimum: float
+    mean: float | None
+    """None if nothing recorded it."""
+
+    @property
+    def fails(self) -> bool:
+        return self.mean is None or not reaches(self.mean, self.minimum)
+
+
+def score_gates(run: Run) -> list[ScoreGate]:
+    """Each --min-score, for each variant. A shard cannot know."""
+    sides: Mapping[str | None, Mapping[str, Score | Figure]] = {
+        each.name: each.scores for each in run.variants
+    } or {None: run.summary.scores}
     return [
-        name
-        for name, minimum in ({} if header.shard else header.thresholds.min_scores).items()
-        if name not in summary.scores or not reaches(summary.scores[name].mean, minimum)
+        ScoreGate(name, variant, minimum, scores[name].mean if name in scores else None)
+        for name, minimum in ({} if run.shard else run.thresholds.min_scores).items()
+        for variant, scores in sides.items()
     ]
+
+
+def scores_too_low(run: Run) -> list[ScoreGate]:
+    return [gate for gate in score_gates(run) if gate.fails]
 
 
 def _recorded(trials: Iterable[Trial]) -> dict[str, list[float]]:

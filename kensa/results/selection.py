@@ -26,12 +26,17 @@ def parse_keyword(expression: str | None) -> Matcher:
 
 def names_of(case: PlannedCase, others: Iterable[str] = ()) -> str:
     names = (f"{case.test}[{case.id}]", f"{case.id}-{case.params}", *case.tags, *others)
-    return " ".join(names).lower()
+    return " ".join((*names, case.variant) if case.variant else names).lower()
+
+
+def exact_name(case: PlannedCase) -> str:
+    """As a -k that `select_cases` takes."""
+    return f"{case.id} ({case.variant})" if case.variant else case.id
 
 
 def select_cases(cases: Sequence[Case], expression: str) -> list[Case]:
     """To look at stored cases. An exact id picks that case alone, whatever characters it holds."""
-    if exact := [case for case in cases if case.id == expression]:
+    if exact := [case for case in cases if expression in (case.id, exact_name(case))]:
         return exact
     matches = parse_keyword(expression)
     return [case for case in cases if matches(names_of(case))]

@@ -70,12 +70,13 @@ def summarise(
     every_trial = [trial for _, trials in cases for trial in trials]
     eval_trials = [trial for case, trials in cases if case.is_eval for trial in trials]
     counted = [trial for trial in eval_trials if trial.status != "skip" and not is_excluded(trial)]
-    tallies = []
+    tallies, measured = [], set()
     rates_by_tag: defaultdict[str, list[float]] = defaultdict(list)
     for case, trials in cases:
         tally = tally_of(trials)
         if case.is_eval and tally.trials:
             tallies.append(tally)
+            measured.add(case.eval_key)
             for tag in set(case.tags):
                 rates_by_tag[tag].append(rate_of(tally))
     pass_rate = mean([rate_of(tally) for tally in tallies]) if tallies else None
@@ -83,7 +84,7 @@ def summarise(
         verdicts={verdict: verdicts[verdict] for verdict in get_args(Verdict)},
         pass_rate=pass_rate,
         # Trials of one case are not independent, so the sample is the cases.
-        interval=None if pass_rate is None else wilson(pass_rate, len(tallies)),
+        interval=None if pass_rate is None else wilson(pass_rate, len(measured)),
         pass_hat_k=pass_hat_k(tallies),
         pass_at_k=pass_at_k(tallies),
         pass_rate_by_tag={tag: mean(rates) for tag, rates in sorted(rates_by_tag.items())},

@@ -182,8 +182,9 @@ def blame_job(
         isolation=then.isolation if now.isolation == "auto" else now.isolation,
         workers=then.workers if now.workers == "auto" else now.workers,
     )
+    variants = [each for each in request.variants if each.name == case.variant]
     return BlameJob(
-        request=replace(request, settings=settings, only=[case.key]),
+        request=replace(request, settings=settings, only=[case.eval_key], variants=variants),
         recorded=False,
         scratch=scratch,
         run_id=stored.run_id,

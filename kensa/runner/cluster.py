@@ -1,7 +1,6 @@
 """Runs trials on a Ray cluster. Each is a task, run by a host that its Ray worker keeps."""
 
 import contextlib
-import functools
 import logging
 import os
 import queue
@@ -10,7 +9,7 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from msgspec.structs import replace
 from kensa.core.errors import StorageError, UsageError
 from kensa.core.files import encode, write_file
 from kensa.core.text import one_line
+from kensa.core.unvaried import with_variables
 from kensa.records.control import (
     Collect,
     Collected,
@@ -88,8 +88,12 @@ def _require_reachable(address: str) -> None:
 class ClusterLink(Link):
     """Collects here, so that a broken suite fails before anything is shipped to a node."""
 
-    def __init__(self, ray: Any, variables: dict[str, str]) -> None:
-        super().__init__()
+    has_other_hosts = True
+
+    def __init__(
+        self, ray: Any, variables: dict[str, str], environment: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(environment=environment)
         self._ray = ray
         self._variables = variables
         # The runner decides what is run again, so that each trial is recorded once.
@@ -116,6 +120,9 @@ class ClusterLink(Link):
                 self._ray.cancel(task)
         else:
             super().send(order)
+
+    def with_variables(self, variables: Mapping[str, str]) -> Link:
+        return ClusterLink(self._ray, self._variables, with_variables(os.environ, variables))
 
     def capacity(self) -> int:
         return max(1, int(self._ray.cluster_resources().get("CPU", 1)))
@@ -157,8 +164,9 @@ class NodeReply:
 
 
 class _Node:
-    def __init__(self) -> None:
-        self.link = Link()
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._environment = with_variables(os.environ, variables)
+        self.link = Link(environment=self._environment)
         self.collected: Collected | None = None
 
     def collect(self, order: Collect, trial: StartTrial) -> Trial | None:
@@ -183,11 +191,11 @@ class _Node:
 
     def reset(self) -> None:
         self.link.close(patiently=False)
-        self.link, self.collected = Link(), None
+        self.link, self.collected = Link(environment=self._environment), None
 
 
-# Ray keeps a worker for many tasks of one job, so its host collects only once.
-_node = functools.cache(_Node)
+# Ray keeps a worker for many tasks of one job, so a variant's host collects only once.
+_nodes: dict[str | None, _Node] = {}
 
 
 def run_trial(
@@ -196,7 +204,8 @@ def run_trial(
     # A node started in the background ignores SIGINT, and with it Ray's cancellation.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.update(variables)
-    node = _node()
+    if (node := _nodes.get(trial.id.variant)) is None:
+        node = _nodes[trial.id.variant] = _Node(order.variant.env if order.variant else {})
     try:
         if error := node.collect(order, trial):
             message = f"On a Ray node: {error.message}"
@@ -219,7 +228,8 @@ def _follow(
             (recording := Path(folder, "recording")).write_bytes(recorded)
             trial = replace(trial, recording=replace(trial.recording, log=str(recording)))
         # A reused process keeps its slot, and this host has only one.
-        slot = os.getpid() if order.request.settings.isolation == "reuse" else trial.slot
+        own = os.getpid() * (len(order.request.variants) or 1) + order.place
+        slot = own if order.request.settings.isolation == "reuse" else trial.slot
         node.link.send(replace(trial, log=str(log), slot=slot))
         while not isinstance(news := node.next_news(), TrialEnded | HostExited):
             if not isinstance(news, Interrupted):

@@ -5,6 +5,8 @@ import queue
 import re
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kensa.core.errors import ExitCode, KensaError, UsageError
 from kensa.process.output import last_stack
 from kensa.records.control import Collect, Collected, Collecting, HostExited, Refused
@@ -34,15 +36,21 @@ def require_paths(paths: list[str]) -> None:
 
 def collect(link: Link, request: Request) -> tuple[Collected, Collect]:
     """The plan, and the order that would bring a new host to the same point."""
-    order = Collect(request=request)
+    link.open(order := Collect(request=request))
+    return await_collection(link, order)
+
+
+def await_collection(link: Link, order: Collect) -> tuple[Collected, Collect]:
+    """Of a link that has been opened."""
     while True:
-        answer = await_plan(link, order)
+        answer = _answer(link, order)
         if isinstance(answer, Collected):
             return answer, order
         file, error = answer
         if file in order.broken_files or not file.endswith(".py") or file.endswith("conftest.py"):
             return Collected(cases=[broken_file(file, error)]), order
-        order = Collect(request=request, broken_files={**order.broken_files, file: error})
+        order = replace(order, broken_files={**order.broken_files, file: error})
+        link.open(order)
 
 
 def await_replacement(link: Link, order: Collect) -> str | None:
@@ -55,6 +63,10 @@ def await_replacement(link: Link, order: Collect) -> str | None:
 
 def await_plan(link: Link, order: Collect) -> Collected | tuple[str, Trial]:
     link.open(order)
+    return _answer(link, order)
+
+
+def _answer(link: Link, order: Collect) -> Collected | tuple[str, Trial]:
     limit_s = max(MIN_COLLECTION_S, order.request.settings.trial_timeout_s)
     file, hung, refusal = None, False, None
     while True:

@@ -33,7 +33,7 @@ class Confirmer:
         comparison = compare(baseline, cases, suite_size=self._suite_size, scope=state.header.scope)
         for each in comparison.changes:
             if each.suspect == "unsettled" and each.before and each.after:
-                self._open[each.test, each.id, each.params] = (each.before, each.after)
+                self._open[each.key] = (each.before, each.after)
         if comparison.suite_regressed and len(self._open) > _MAX_SUSPECTS_OF_A_REGRESSED_SUITE:
             self._open.clear()
 

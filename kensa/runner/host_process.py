@@ -18,13 +18,17 @@ class HostProcess:
         environment: Mapping[str, str] | None = None,
         with_terminal: bool = False,
         grace_s: float = STACK_DUMP_S,
+        terminal: tuple[int, int] | None = None,
     ) -> None:
+        """`terminal` is that of another host, to share."""
         try:
             self.output = Output()
         except OSError as error:
             cause = f"Cannot write a temporary file: {error.strerror}."
             raise StorageError(f"{cause} Free some space, or set TMPDIR.") from error
-        self.terminal = (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else None
+        self.terminal = (
+            (_duplicate(sys.stdin), _duplicate(sys.stdout)) if with_terminal else terminal
+        )
         self.process, self.incoming, self.outgoing = platform.start_worker(
             self.output.file,
             self.terminal or (),

@@ -25,6 +25,7 @@ from kensa.results.state import RunState, thresholds_of
 from kensa.results.store import lasting_reference, load_baseline, load_run
 from kensa.runner.checkout import describe_checkout
 from kensa.runner.plan import Pending, Selection, select
+from kensa.runner.variants import flags_of, variants_of, with_flags_of
 
 KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 CLOUD_KEY_VARIABLES = (
@@ -91,6 +92,8 @@ class Job:
             baseline_reference=self._baseline_reference(run_id),
             provenance=describe_checkout(request.settings.label, collected.files),
             scope=selection.scope,
+            variant_names=[each.name for each in request.variants],
+            variant_flags=flags_of(request.settings),
         )
         notices = [*notices_for(request.settings), *self.notices, *collected.warnings]
         header = with_notices(header, notices)
@@ -134,6 +137,7 @@ def new_job(
     baseline = load_baseline(request.baseline) if request.baseline else None
     if failed:
         request = _only_failed(request, paths_given=paths_given)
+    request = replace(request, variants=variants_of(request.settings))
     return Job(request=request, baseline=baseline, recorded=recorded)
 
 
@@ -159,4 +163,6 @@ def _only_failed(request: Request, *, paths_given: bool) -> Request:
         paths=request.settings.paths if paths_given else sorted({case.file for case in failed}),
         trials=request.settings.trials or (counts.pop() if len(counts) == 1 else None),
     )
-    return replace(request, settings=settings, only=[case.key for case in failed])
+    if not flags_of(settings):  # The usual agent may well pass where a variant failed.
+        settings = with_flags_of(latest.variant_flags, settings)
+    return replace(request, settings=settings, only=[case.eval_key for case in failed])

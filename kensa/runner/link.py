@@ -1,6 +1,7 @@
 """The runner's line to a host: orders go down it, and news arrives in the runner's inbox."""
 
 import contextlib
+import os
 import signal
 import subprocess
 import threading
@@ -11,6 +12,7 @@ from queue import SimpleQueue
 from msgspec.structs import replace
 
 from kensa.core.secrets import remember
+from kensa.core.unvaried import with_variables
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.process.guard import STACK_DUMP_S, end_tree
@@ -34,7 +36,7 @@ def signals_to(link: "Link") -> Iterator[None]:
     """Ctrl-C and SIGTERM reach the loop as messages, like everything else."""
 
     def interrupt(received: int, _: object) -> None:
-        link.inbox.put(Interrupted(received))
+        link.interrupt(received)
         if link.is_finishing:  # The loop has ended, and no longer listens.
             link.kill()
 
@@ -47,6 +49,9 @@ def signals_to(link: "Link") -> Iterator[None]:
 
 
 class Link:
+    has_other_hosts = False
+    """True if trials do not run on the host that collects."""
+
     def __init__(
         self,
         started_early: HostProcess | None = None,
@@ -57,6 +62,7 @@ class Link:
         self.inbox: Inbox = SimpleQueue()
         self.is_finishing = False
         self._spare = started_early
+        self._terminal = started_early.terminal if started_early else None
         self._host: HostProcess | None = None
 
     def open(self, order: Collect) -> None:
@@ -76,6 +82,23 @@ class Link:
 
     def send(self, order: Order) -> None:
         self._channel.send(order)
+
+    def interrupt(self, signal: int) -> None:
+        self.inbox.put(Interrupted(signal))
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Link":
+        """Another link like this one, whose hosts start with these set."""
+        environment = with_variables(self._environment or os.environ, variables)
+        if self._spare and not variables:
+            host, self._spare = self._spare, None
+        else:
+            host = HostProcess(environment=environment, terminal=self._terminal)
+        return Link(host, environment=environment)
+
+    def discard_spare(self) -> None:
+        if self._spare:
+            self.connect()
+            self.close(patiently=False)
 
     def capacity(self) -> int | None:
         """How many trials the far side runs at once, if that is its own decision."""

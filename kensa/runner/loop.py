@@ -85,7 +85,7 @@ class Loop:
         self._confirmer: Confirmer | None = None
         self._settings = state.request.settings
         self._rules = StopRules(state)
-        self._budget = Budget(self._settings.max_cost_usd)
+        self._budget = Budget(self._settings.max_cost_usd, len(state.header.variant_names))
         self._flights: dict[TrialId, _Flight] = {}
         self._tried_alone: set[TrialId] = set()
         self._show: Callable[[RunEvent], None] = lambda _: None
@@ -286,7 +286,7 @@ class Loop:
                     event = TrialFinished(id=trial_id, trial=event.trial, elapsed_s=self.elapsed_s)
                 else:
                     self._tried_alone.add(trial_id)
-                    alone = flight.pending.alone or exit.lost is None
+                    alone = flight.pending.alone or exit.lost is None or len(lost) > 1
                     self._schedule.put_back(replace(flight.pending, alone=alone), 0.0)
             self.emit(event)
         if exit.lost is None and self._schedule and not self._state.header.stop:

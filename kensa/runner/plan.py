@@ -41,7 +41,7 @@ def parse_shard(text: str) -> Shard:
 
 
 def select(collected: Collected, request: Request) -> Selection:
-    only = None if request.only is None else set(request.only)
+    only = None if request.only is None else {key[:3] for key in request.only}
     tags, ids = set(request.tags), set(request.case_ids)
     unknown = ids - {each.case.id for each in collected.cases}
     if unknown and not any(map(_may_hide_cases, collected.cases)):
@@ -55,7 +55,7 @@ def select(collected: Collected, request: Request) -> Selection:
         or (
             (not tags or not tags.isdisjoint(each.case.tags))
             and (not ids or each.case.id in ids)
-            and (only is None or each.case.key in only or _file_key(each) in only)
+            and (only is None or each.case.eval_key in only or _file_key(each) in only)
         )
     ]
     filtered = collected.filtered or only is not None or len(wanted) < len(collected.cases)
@@ -68,8 +68,10 @@ def select(collected: Collected, request: Request) -> Selection:
     identities = [(each.case.key, each.case.configured_trials) for each in by_identity]
     digest = hashlib.sha256(msgspec.json.encode([identities, sorted(collected.files.items())]))
     if shard := request.shard:
-        share = by_identity[shard.index - 1 :: shard.count]
-        suite = sorted(share, key=lambda each: each.case.position)
+        # A case's variants stay together, so that they meet the same machine and the same hour.
+        evals = list(dict.fromkeys(each.case.eval_key for each in by_identity))
+        share = set(evals[shard.index - 1 :: shard.count])
+        suite = [each for each in suite if each.case.eval_key in share]
     scope = Scope(
         paths=[os.path.relpath(path).replace(os.sep, "/") for path in request.settings.paths],
         filtered=filtered,
@@ -99,7 +101,13 @@ class Pending:
 class Schedule:
     def __init__(self, trials: Iterable[tuple[PlannedCase, int]]) -> None:
         # Serial trials go last in their round, so that the others are drained only once for them.
-        ordered = sorted(trials, key=lambda each: (each[1], each[0].marker.serial))
+        rounds = sorted(trials, key=lambda each: (each[1], each[0].marker.serial))
+        ordered: list[tuple[PlannedCase, int]] = []
+        for (_, index), alike in itertools.groupby(rounds, lambda t: (t[0].eval_key, t[1])):
+            # Variants take turns to go first, since the later may find the provider's cache warm.
+            variants = deque(alike)
+            variants.rotate(1 - index - variants[0][0].position // len(variants))
+            ordered += variants
         self._ready = deque(Pending(case.trial_id(n), case.marker.serial) for case, n in ordered)
         self._waiting: list[tuple[float, int, Pending]] = []
         self._arrivals = itertools.count()

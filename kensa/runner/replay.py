@@ -19,6 +19,7 @@ from kensa.results.journal import folder_of, journal_of, start_of
 from kensa.results.selection import parse_keyword
 from kensa.runner.jobs import CLOUD_KEY_VARIABLES, KEY_VARIABLES, Job, NothingToRun
 from kensa.runner.plan import Pending, Selection
+from kensa.runner.variants import with_flags_of, with_secrets
 
 
 def replay_job(
@@ -111,10 +112,11 @@ def request_like(stored: Run, now: Settings, keyword: str | None) -> Request:
         fail_fast=False,
     )
     return Request(
-        settings=settings,
+        settings=with_flags_of(stored.variant_flags, settings),
+        variants=with_secrets(started.request.variants, now),
         keyword=keyword,
         pytest_args=started.request.pytest_args,
-        only=[case.key for case in stored.cases],
+        only=[case.eval_key for case in stored.cases],
         key_variables=started.request.key_variables,
     )
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kensa.core.errors import UsageError
 from kensa.core.options import OPTIONS
+from kensa.core.secrets import MASK
 from kensa.core.settings import with_flags
 from kensa.core.text import count
 from kensa.records.control import Collected
@@ -27,6 +28,7 @@ from kensa.runner.cached import cached_trials
 from kensa.runner.checkout import changed_since
 from kensa.runner.jobs import Job
 from kensa.runner.plan import Selection
+from kensa.runner.variants import with_secrets
 
 _START_ANEW = "Start a new run instead: the two cannot be mixed."
 _UNITS_S = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -63,7 +65,14 @@ class Unfinished:
         if now.default_trials != Settings().default_trials:
             settings = replace(settings, default_trials=now.default_trials)
         baseline = baseline_of(run_id) if original.baseline else None
-        request = replace(original, settings=settings, post_mortem=asked.post_mortem)
+        variants = with_secrets(original.variants, now)
+        if lost := next((n for v in variants for n, text in v.env.items() if MASK in text), None):
+            raise UsageError(
+                f"Cannot resume run {run_id}: no variant has {lost} now. {_START_ANEW}"
+            )
+        request = replace(
+            original, settings=settings, variants=variants, post_mortem=asked.post_mortem
+        )
         job = _ResumedJob(request=request, baseline=baseline, unfinished=self)
         if original.cached:
             with contextlib.suppress(UsageError):  # It has been deleted since.

@@ -1,6 +1,7 @@
 """Starts and ends the process that holds the run fixtures, once for a run or shard."""
 
 import contextlib
+import os
 import queue
 import tempfile
 import time
@@ -8,16 +9,25 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from msgspec.structs import replace
+
+from kensa.core.unvaried import with_variables
 from kensa.records.control import Collect, CollectedCase, HostExited, Keep, Kept, RunValue
 from kensa.records.events import Warned
 from kensa.results.state import RunState
 from kensa.runner.host_process import HostProcess
 from kensa.runner.link import Inbox, Interrupted, Link
+from kensa.runner.variants import contents_of
 
 # Time to pull a container's image or build an index. A longer --trial-timeout raises it.
 SET_UP_S = 900.0
 TEARDOWN_S = 60.0
 _GLANCE_S = 0.1
+_SHARED_BY_VARIANTS = Warned(
+    code="run_fixture_shared",
+    message="Run fixtures were set up once, under the first variant, for all of them. "
+    "If one reads what is varied, make it a session fixture.",
+)
 
 
 class RunFixtures:
@@ -48,7 +58,13 @@ class RunFixtures:
         needing = {(c.case.test, *c.run_fixtures): c for c in cases if c.run_fixtures}.values()
         if not needing:
             return None
-        self._process = HostProcess(environment=self._environment, grace_s=TEARDOWN_S)
+        environment = self._environment
+        if variants := order.request.variants:  # An import may need a variable that they all set.
+            order = replace(order, variant=variants[0], files=contents_of(variants[0]))
+            environment = with_variables(environment or os.environ, variants[0].env)
+            if variants[1:] and any(each.env or each.files for each in variants):
+                self._inbox.put(_SHARED_BY_VARIANTS)
+        self._process = HostProcess(environment=environment, grace_s=TEARDOWN_S)
         self._link = Link(self._process)
         trials = [each.case.trial_id(1) for each in needing]
         self._link.connect()

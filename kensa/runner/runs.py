@@ -26,6 +26,7 @@ from kensa.runner.loop import Loop
 from kensa.runner.plan import Schedule, Selection
 from kensa.runner.run_fixtures import RunFixtures
 from kensa.runner.stopping import interrupted_by
+from kensa.runner.variant_links import for_variants
 
 Progress = Callable[[RunState], AbstractContextManager[Callable[[RunEvent], None]]]
 
@@ -43,7 +44,7 @@ def run_job(
     `began` is when the command started, by the monotonic clock.
     """
     began = began or time.monotonic()
-    link = link or Link(environment=job.environment)
+    link = for_variants(link or Link(environment=job.environment), job.request)
     settings, receiver = job.request.settings, None
     try:
         require_paths(settings.paths)

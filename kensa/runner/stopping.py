@@ -71,7 +71,8 @@ def interrupted_by(number: int) -> Stop:
 
 
 class Budget:
-    def __init__(self, cap_usd: float | None) -> None:
+    def __init__(self, cap_usd: float | None, variants: int = 0) -> None:
+        self._variants = variants
         self.cap_usd = cap_usd
         self._ended = 0
         self._priced = 0
@@ -86,6 +87,8 @@ class Budget:
     def allows(self, spent_usd: float, in_flight: int) -> bool:
         if self.cap_usd is None:
             return True
+        if in_flight and self._ended < self._variants:
+            return False  # One variant may cost fifty times what another does.
         if not self._priced:
             return spent_usd < self.cap_usd and in_flight < (2 if self._ended else 1)
         if in_flight >= _TRIALS_PER_ESTIMATE * self._priced:

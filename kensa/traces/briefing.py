@@ -40,7 +40,7 @@ def prompt_digests(spans: Iterable[Span], ignore: Sequence[str]) -> list[str]:
         "\n".join(str(each.value) for each in said_in(span) if each.role in SYSTEM_ROLES)
         for span in spans
     }
-    return sorted({digest_of(_without(text, ignore)) for text in prompts if text})
+    return sorted({digest_of(without_patterns(text, ignore)) for text in prompts if text})
 
 
 def tool_digests(
@@ -52,7 +52,9 @@ def tool_digests(
     ]
     found = defaultdict(set)
     for name, definition in _definitions(described, 0):
-        found[name].add(_without(json.dumps(definition, sort_keys=True, default=str), ignore))
+        found[name].add(
+            without_patterns(json.dumps(definition, sort_keys=True, default=str), ignore)
+        )
     return {name: digest_of(sorted(texts)) for name, texts in sorted(found.items())}
 
 
@@ -70,7 +72,7 @@ def _definitions(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     yield from named
 
 
-def _without(text: str, ignore: Sequence[str]) -> str:
+def without_patterns(text: str, ignore: Sequence[str]) -> str:
     for pattern in ignore:
         text = re.sub(pattern, "", text)
     return text

@@ -28,6 +28,7 @@ from kensa.trial.provider_faults import (
     swallowed_fault,
 )
 from kensa.trial.trace import KensaTrace
+from kensa.trial.variant import VariantTrial
 from kensa.wire.failures import chain_of
 
 __all__ = ["Listener", "OpenTrial", "current_trial", "provider_fault"]
@@ -71,6 +72,9 @@ class OpenTrial:
         self._checks = CheckLog(self.sink, settings, marker, blame=self.blame, warn=self.warn)
         self.trace = KensaTrace(self._checks)
         self.tools = KensaTools(self.sink, self.blame, self.warn)
+        self._variant = VariantTrial.adopted and VariantTrial(
+            *VariantTrial.adopted, self.sink, marker
+        )
         _current = self
 
     def add_judgement(self, judgement: Judgement) -> None:
@@ -91,9 +95,11 @@ class OpenTrial:
             self._checks.explain(error)
         late = self._recheck() if is_verdict else None
         self.tools._review(self._checks.snapshot().totals)
+        unvaried = self._variant and self._variant.review(self._checks.snapshot(), self.warn)
         fault = (
             self._faults.get("replay")
             or self._refused_edit()
+            or unvaried
             or (self._raised(error) if error is not None else None)
             or (None if _is_a(error, "Skipped", "XFailed") else self._swallowed())
             or next(iter(self._faults.values()), None)
@@ -118,6 +124,7 @@ class OpenTrial:
             _current = None
         return msgspec.structs.replace(
             evidence,
+            first_request=self._variant and self._variant.first_request(self.settings),
             judgements=self._judgements,
             scores=self.scores,
             warnings=list(self._warnings),

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from kensa.records.trial import Judgement, Message, Step
 from kensa.reports.html import page as html
 from kensa.traces.briefs import brief_of
-from made_runs import case, hostile, refund_trial, run, showcase, tool, trial
+from made_runs import case, hostile, refund_trial, run, showcase, tool, trial, varied
 
 
 def shown(page):
@@ -255,3 +255,23 @@ def test_500_cases_draw_trials_only_on_demand(view, monkeypatch):
     expect(item.locator(".step")).to_have_count(13)
     item.locator("select").first.select_option("4")
     expect(item).to_contain_text("did not fit in the page")
+
+
+def test_variants_are_plotted_and_their_trials_open_side_by_side(view):
+    def trials(cost_usd, *amounts):
+        return [replace(refund_trial(each), cost_usd=cost_usd) for each in amounts]
+
+    large = [trials(0.02, 29, 29), trials(0.02, 29, 29), trials(0.02, 29, 29)]
+    small = [trials(0.004, 29, 29), trials(0.004, 29, 290), trials(0.004, 290, 290)]
+    page = view(varied(large=large, small=small))
+    first, second = (each.bounding_box() for each in page.locator("#cost-plot circle").all())
+    assert second["x"] < first["x"]
+    assert second["y"] > first["y"]
+    assert page.locator("#partings td.label").all_inner_texts() == ["c2", "c1"]
+
+    page.get_by_text("side by side").last.click()
+    chosen = page.locator(".case[open] option:checked")
+    assert chosen.all_inner_texts() == ["large, trial 1: ✓ pass", "small, trial 2: ✗ fail"]
+    assert "290" in page.locator(".case[open] mark").all_inner_texts()
+    page.locator(".case[open] [name=right]").select_option(label="small, trial 1: ✓ pass")
+    assert page.locator(".case[open] mark").count() == 0

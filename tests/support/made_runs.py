@@ -147,3 +147,13 @@ def printed(show, *arguments, width=80, encoding="utf-8", **options):
     show(console, *arguments, **options)
     file.seek(0)
     return file.read()
+
+
+def varied(*, fields=None, **variants):
+    """Each variant is a list with the trials of each case."""
+    cases = [
+        case(f"c{number}", trials, variant=name)
+        for name, own in variants.items()
+        for number, trials in enumerate(own)
+    ]
+    return run(*cases, variant_names=list(variants), **fields or {})

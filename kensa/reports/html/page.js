@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const cases = [...document.querySelectorAll(".case")];
 const FILTERS = ["text", "verdict", "tag", "cause"];
-const NO_CASE = { case: "", trial: "", left: "", right: "" };
+const NO_CASE = { case: "", trial: "", left: "", right: "", beside: "" };
 const searchTexts = new Map();
 let drawn = {};
 
@@ -84,7 +84,10 @@ function follow() {
   const wanted = cases.find((item) => item.dataset.case === now.case);
   for (const item of cases) if (item.open && item !== wanted) item.open = false;
   if (wanted && [...Object.keys(NO_CASE), "cause"].some((name) => now[name] !== drawn[name])) {
-    const trials = trialsOf(wanted);
+    // The same case under another variant lends its trials, each numbered with a "b".
+    const other = cases.find((item) => item.dataset.case === now.beside);
+    const lent = other ? trialsOf(other).map((trial) => ({ ...trial, index: `b${trial.index}` })) : [];
+    const trials = [...trialsOf(wanted), ...lent];
     if (trials.length) drawTrials(wanted, trials, ...chosenTrials(wanted, trials, now));
   }
   if (wanted) wanted.open = true;

@@ -16,8 +16,8 @@ from kensa.core.text import dollars
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Step, Trial
-from kensa.reports import changes, failures, overview, provenance, wording
-from kensa.reports.html.plot import reliability_plot
+from kensa.reports import changes, failures, overview, provenance, variants, wording
+from kensa.reports.html.plot import cost_plot, reliability_plot
 from kensa.reports.trials import (
     OFFERED,
     SYSTEM,
@@ -28,6 +28,7 @@ from kensa.reports.trials import (
     trial_notes,
 )
 from kensa.results.causes import causes_of
+from kensa.results.verdicts import counts_as_failed
 from kensa.results.whole_trials import whole_trial
 
 # What a browser opens in a moment. Past it, trials keep their outcome and lose their steps.
@@ -44,7 +45,11 @@ def render_html(run: Run) -> bytes:
 
     script = "\n".join(['"use strict";', *map(asset, _SCRIPTS)])
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"line": wording.line, "dollars": dollars}
     cases, causes = wording.by_concern(run.cases), causes_of(run.cases)
@@ -60,7 +65,10 @@ def render_html(run: Run) -> bytes:
         causes=causes,
         cause_numbers=cause_numbers,
         labels=wording.case_labels(run),
-        plot=reliability_plot(run.summary),
+        plot=None if run.variants else reliability_plot(run.summary),
+        cost_plot=cost_plot(run.variants),
+        variants=variants,
+        side_by_side=_side_by_side,
         tags=sorted({tag for case in cases for tag in case.tags}),
         style=asset("page.css"),
         script=script,
@@ -75,6 +83,19 @@ def render_html(run: Run) -> bytes:
     document = io.BytesIO()
     document.writelines(part.encode() for part in page)
     return document.getvalue()
+
+
+def _side_by_side(parting: variants.Parting, labels: Mapping[CaseKey, str]) -> dict[str, str]:
+    """The address of a passing trial of the best variant, beside a failed one of the worst."""
+    cases = [case for case in parting.cases if case]
+    best, worst = (pick(cases, key=lambda case: case.pass_rate or 0.0) for pick in (max, min))
+    shown = {
+        best.key: next(trial.index for trial in best.trials if trial.status == "pass"),
+        worst.key: next(trial.index for trial in worst.trials if counts_as_failed(trial)),
+    }
+    left, right = (case.key for case in cases if case.key in shown)
+    trials = {"left": str(shown[left]), "right": f"b{shown[right]}"}
+    return {"case": labels[left], "beside": labels[right], **trials}
 
 
 class _TrialData:
@@ -94,7 +115,7 @@ class _TrialData:
             for trial in case.trials + case.confirming_trials
         ]
         self._with_briefs = {
-            cases[at].key
+            cases[at].eval_key
             for at, trial in places
             if any(step.brief or step.omitted_calls for step in trial.steps)
         }
@@ -112,10 +133,12 @@ class _TrialData:
     def _encoded(self, case: Case, trial: Trial) -> bytes:
         cause, detailed = self._causes[case.key].get(trial.index), self._room > 0
         noun = "Confirming trial" if trial in case.confirming_trials else "Trial"
+        noun = f"{wording.line(case.variant)}, {noun.lower()}" if case.variant else noun
         # A long result is common, and reading every log for one would take too long.
         is_cut = detailed and (trial.omitted_steps or any(map(_has_cut_arguments, trial.steps)))
         for told in [whole_trial(self._run_id, trial), trial] if is_cut else [trial]:
-            steps = entries(told, with_digests=case.key in self._with_briefs) if detailed else None
+            with_digests = case.eval_key in self._with_briefs
+            steps = entries(told, with_digests=with_digests) if detailed else None
             data = msgspec.json.encode(self._view(told, noun, steps) | {"cause": cause})
             if len(data) <= _DETAIL_BUDGET_BYTES // _TRIAL_SHARE:
                 break

@@ -1,12 +1,16 @@
-"""The coordinates of the page's plot of pass^k and pass@k."""
+"""The coordinates of the page's plots: pass^k and pass@k, and the variants' pass rate and cost."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kensa.records.run import Summary
+from kensa.records.variants import VariantResult
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 364, 14, 154
 _MAX_POINTS = 20
 _MAX_TICKS = 10
+_INSET = 10
 
 
 class Point(NamedTuple):
@@ -46,9 +50,53 @@ def reliability_plot(summary: Summary) -> Plot | None:
         pass_hat_k=every,
         pass_at_k=curve(summary.pass_at_k),
         ticks=every[:: -(-len(every) // _MAX_TICKS)],
-        levels=[(chance, _height(chance)) for chance in (0, 0.25, 0.5, 0.75, 1)],
+        levels=_levels(),
     )
 
 
 def _height(chance: float) -> float:
     return round(_BOTTOM - chance * (_BOTTOM - _TOP), 1)
+
+
+class Mark(NamedTuple):
+    number: int
+    """The variant's place in the table, from 1."""
+    variant: VariantResult
+    x: float
+    y: float
+    low: float
+    high: float
+    """The heights of its pass rate's interval."""
+
+
+class CostPlot(NamedTuple):
+    marks: list[Mark]
+    ticks: list[tuple[float, float]]
+    """Each cost and its place."""
+    levels: list[tuple[float, float]]
+    left: int = _LEFT
+    right: int = _RIGHT
+    bottom: int = _BOTTOM
+
+
+def cost_plot(variants: Sequence[VariantResult]) -> CostPlot | None:
+    """Pass rate against the cost of a trial, of the variants that have both."""
+    most = max((each.trial_cost_usd.mean or 0.0 for each in variants), default=0.0) or 0.01
+    unit = 10.0 ** math.floor(math.log10(most / 4))
+    step = next(unit * size for size in (1, 2, 5, 10) if unit * size * 4 >= most)
+
+    def across(cost_usd: float) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT - 2 * _INSET) * cost_usd / (4 * step) + _INSET, 1)
+
+    marks = [
+        Mark(number, each, across(cost), _height(each.pass_rate), *map(_height, each.interval))
+        for number, each in enumerate(variants, 1)
+        if (cost := each.trial_cost_usd.mean) is not None
+        if each.pass_rate is not None and each.interval
+    ]
+    ticks = [(step * n, across(step * n)) for n in range(5)]
+    return CostPlot(marks, ticks, _levels()) if marks else None
+
+
+def _levels() -> list[tuple[float, float]]:
+    return [(chance, _height(chance)) for chance in (0, 0.25, 0.5, 0.75, 1)]

@@ -1,0 +1,64 @@
+"""Versions of an agent that one run tries side by side, and how they compare."""
+
+from typing import Literal
+
+from kensa.records.base import Record
+
+EVERY_MODEL = "*"
+Finding = Literal["better", "worse", "cannot_tell"]
+
+
+class Changes(Record, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """One table of [tool.kensa.variants]."""
+
+    env: dict[str, str] = {}
+    models: dict[str, str] = {}
+    """The model to send, by the one that the agent asks for, or by `*`."""
+    files: dict[str, str] = {}
+    """By the path that the agent opens: another path, or `git:REVISION`."""
+
+
+class Variant(Changes, frozen=True, kw_only=True, forbid_unknown_fields=False):
+    name: str
+    configured: str | None = None
+    """Its table in pyproject.toml, which still has any secret that was masked here."""
+
+
+class Versus(Record, frozen=True, kw_only=True):
+    """A figure less the first variant's, over the cases that have it under both."""
+
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+    """95%, for this comparison alone."""
+    cases: int = 0
+    p_value: float | None = None
+    is_clear: bool = False
+    """Beyond chance, with Holm's correction over the variants."""
+
+
+class PassRateVersus(Versus, frozen=True, kw_only=True):
+    finding: Finding = "cannot_tell"
+
+
+class Figure(Record, frozen=True, kw_only=True):
+    mean: float | None = None
+    """Over cases."""
+    missing: int = 0
+    """Of a score: the trials that lack it."""
+    versus: Versus | None = None
+
+
+class VariantResult(Record, frozen=True, kw_only=True):
+    name: str
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    cost_usd: float | None
+    """The agent's, in all."""
+    versus: PassRateVersus | None = None
+    """None for the first."""
+    k: int
+    pass_hat_k: Figure
+    scores: dict[str, Figure] = {}
+    trial_cost_usd: Figure
+    passed_trial_cost_usd: Figure
+    trial_duration_ms: Figure

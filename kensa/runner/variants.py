@@ -1,0 +1,212 @@
+"""Turns --vary, --vary-model, --vary-file and --variant into a run's variants."""
+
+import itertools
+import math
+import os
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict, replace
+
+from kensa.core.errors import UsageError
+from kensa.core.options import OPTIONS
+from kensa.core.secret_shapes import is_secret_variable
+from kensa.core.secrets import MASK, remember, scrub
+from kensa.core.settings import require_known
+from kensa.core.text import encodable
+from kensa.records.settings import Settings
+from kensa.records.variants import EVERY_MODEL, Changes, Variant
+
+# Each has a process of its own, which imports the agent.
+MAX_VARIANTS = 32
+# Each host is sent its copy.
+MAX_FILE_BYTES = 64 << 20
+_UNCHANGED = "current"
+_GIT = "git:"
+_GIT_TIMEOUT_S = 60
+_OPTIONS = ("variant", "vary_model", "vary", "vary_file")
+_OWN_VARIABLES = {each.variable for each in OPTIONS.values() if each.has_variable}
+
+
+def variants_of(settings: Settings) -> list[Variant]:
+    """Every combination. The first is what the others are compared with."""
+    axes = [axis for axis in _axes(settings) if axis]
+    if (size := math.prod(map(len, axes))) > MAX_VARIANTS:
+        raise UsageError(f"These options make {size:,} variants. A run takes {MAX_VARIANTS}.")
+    variants = [_combined(parts) for parts in itertools.product(*axes)] if axes else []
+    for name, uses in Counter(each.name for each in variants).items():
+        if uses > 1:
+            raise UsageError(f"The variant {name!r} is given twice. Give each once.")
+    if settings.remote_agents and any(each.models or each.files for each in variants):
+        raise UsageError(
+            "Kensa cannot change the model or the files of a --remote-agent. "
+            "Start a service for each variant, and choose between them with --vary."
+        )
+    return [_checked(each) for each in variants]
+
+
+def flags_of(settings: Settings) -> list[str]:
+    """That ask for the same variants again."""
+    given = ((OPTIONS[name].flag, each) for name in _OPTIONS for each in getattr(settings, name))
+    return [word for pair in given for word in pair]
+
+
+def with_flags_of(words: Sequence[str], settings: Settings) -> Settings:
+    """Given what `flags_of` made of another run's settings."""
+    pairs = list(zip(words[::2], words[1::2], strict=False))
+    given = {name: [v for flag, v in pairs if flag == OPTIONS[name].flag] for name in _OPTIONS}
+    return replace(settings, **given)
+
+
+def with_secrets(stored: Sequence[Variant], now: Settings) -> list[Variant]:
+    """A journal holds no secret, so those of a stored variant come from today's pyproject.toml."""
+    restored = []
+    for variant in stored:
+        today = now.variants.get(variant.configured or "", Changes()).env
+        env = {
+            name: today.get(name, value) if MASK in value else value
+            for name, value in variant.env.items()
+        }
+        _remember_secrets(env)
+        restored.append(replace(variant, env=env))
+    return restored
+
+
+def contents_of(variant: Variant) -> dict[str, bytes]:
+    """The version of each file that the variant's agent is given."""
+    contents = {}
+    for path, source in variant.files.items():
+        if source.startswith(_GIT):
+            place = f"{source.removeprefix(_GIT)}:./{Path(path).name}"
+            contents[path] = _git(path, source, "cat-file", "--filters", place)
+        else:
+            contents[path] = _read(source)
+        if len(contents[path]) > MAX_FILE_BYTES:
+            raise UsageError(f"Cannot vary {path}: {source} is over {MAX_FILE_BYTES >> 20} MB.")
+    return contents
+
+
+def _axes(settings: Settings) -> Iterator[list[Variant]]:
+    yield [_configured(name, settings) for name in _values("--variant", settings.variant)]
+    models = _values("--vary-model", settings.vary_model)
+    yield [Variant(name=model, models={EVERY_MODEL: model}) for model in models]
+    for name, lists in _by_name("--vary", settings.vary, "PROMPT_FILE=old.txt,new.txt").items():
+        values = [value for each in lists for value in _split(each)]
+        for value in values:
+            _remember_secrets({name: value})
+        if any(scrub(f"{name}={value}") != f"{name}={value}" for value in values):
+            raise UsageError(
+                f"--vary {name}: a value looks like a secret, and would name a variant in every "
+                "report. Put it in the env of a table of [tool.kensa.variants], and use --variant."
+            )
+        yield [Variant(name=f"{name}={value}", env={name: value}) for value in values]
+    example = "prompt.txt=git:main,prompt.txt"
+    for path, lists in _by_name("--vary-file", settings.vary_file, example).items():
+        sources = _values("--vary-file", lists)
+        yield [Variant(name=f"{path}={source}", files={path: source}) for source in sources]
+
+
+def _split(text: str) -> list[str]:
+    return [each.replace("\\,", ",") for each in re.split(r"(?<!\\),", text)]
+
+
+def _values(flag: str, lists: Sequence[str]) -> list[str]:
+    values = [value.strip() for each in lists for value in _split(each)]
+    if not all(values):
+        raise UsageError(f"{flag} has an empty value in {','.join(lists)!r}. Check its commas.")
+    return values
+
+
+def _by_name(flag: str, given: Sequence[str], example: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for each in given:
+        name, equals, values = each.partition("=")
+        if not (equals and name.strip()):
+            raise UsageError(f"{flag} must be a name and its values, as {example}, not {each!r}.")
+        found.setdefault(name.strip(), []).append(values)
+    return found
+
+
+def _configured(name: str, settings: Settings) -> Variant:
+    tables = {_UNCHANGED: Changes(), **settings.variants}
+    require_known(name, tables, "--variant: [tool.kensa.variants] has no table")
+    return Variant(name=name, configured=name, **asdict(tables[name]))
+
+
+def _combined(parts: Sequence[Variant]) -> Variant:
+    changes: dict[str, dict[str, str]] = {kind: {} for kind in Changes.__struct_fields__}
+    name = ", ".join(part.name for part in parts)
+    for part, (kind, so_far) in itertools.product(parts, changes.items()):
+        own: dict[str, str] = getattr(part, kind)
+        own = {os.path.relpath(k): v for k, v in own.items()} if kind == "files" else own
+        if twice := so_far.keys() & own.keys() or (kind == "models" and own and so_far):
+            what = "the model" if kind == "models" else min(twice)
+            raise UsageError(f"The variant {name!r} would change {what} twice. Leave one out.")
+        so_far |= own
+    if encodable(name) != name:
+        raise UsageError(f"The variant {name!r} has bytes that are no text. Type it as UTF-8.")
+    return Variant(name=name, configured=parts[0].configured, **changes)
+
+
+def _checked(variant: Variant) -> Variant:
+    """With each revision pinned, so that a resume or a replay gets the same file."""
+    _remember_secrets(variant.env)
+    for name, value in variant.env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise UsageError(f"The variant {variant.name!r} cannot set the variable {name!r}.")
+        if name in _OWN_VARIABLES:
+            raise UsageError(f"{name} is a setting of the whole run, and cannot be varied.")
+    if not all(map(str.strip, variant.models.values())):
+        raise UsageError(f"The variant {variant.name!r} has an empty name among its models.")
+    files = {}
+    for path, source in variant.files.items():
+        if not os.path.isfile(path):
+            raise UsageError(f"Cannot vary {path}: it is no file. Name the one the agent opens.")
+        if source.startswith(_GIT):
+            revision = f"{source.removeprefix(_GIT)}^{{commit}}"
+            commit = _git(path, source, "rev-parse", "--verify", "--end-of-options", revision)
+            files[path] = f"{_GIT}{commit.decode().strip()}"
+        else:
+            files[path] = source
+    return replace(variant, files=files)
+
+
+def _remember_secrets(env: dict[str, str]) -> None:
+    for name in filter(is_secret_variable, env):
+        remember(env[name])
+
+
+def _read(source: str) -> bytes:
+    try:
+        with open(source, "rb") as file:
+            return file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {source}: {error.strerror}. "
+            "A version of a file is a path, or git:REVISION."
+        ) from error
+
+
+def _git(path: str, source: str, *arguments: str) -> bytes:
+    """From the file's own folder, which may be in another repository than this one."""
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=Path(path).absolute().parent,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_TIMEOUT_S,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise UsageError(f"Cannot get {path} from {source}: {error}.") from error
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ").rstrip(".")
+        said = "there is no such revision" if said == "Needed a single revision" else said
+        raise UsageError(
+            f"Cannot get {path} from {source}: {said}. "
+            "Check `git log`. In a shallow clone, fetch that revision first."
+        )
+    return done.stdout

@@ -1,0 +1,104 @@
+"""Makes a trial run as its variant, and refuses a verdict on a variant that it did not run as."""
+
+import os
+import re
+from collections.abc import Callable
+
+from kensa.capture.editing import Draft
+from kensa.capture.other_files import OtherFiles
+from kensa.capture.trial_sink import TrialSink
+from kensa.core.digests import digest_of
+from kensa.records.plan import Marker
+from kensa.records.settings import Settings
+from kensa.records.trial import Fault
+from kensa.records.variants import EVERY_MODEL, Variant
+from kensa.traces.briefing import without_patterns
+from kensa.trial.holes import TraceSnapshot
+
+# At Azure it is the deployment that decides, whatever the body says.
+_DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/]+")
+_TRUST = "If that has nothing to do with it, mark the test trust_trace=True."
+_CURE = "For a child process, use --gateway. Else have the agent read a variable, and use --vary."
+
+
+class VariantTrial:
+    adopted: tuple[Variant, OtherFiles] | None = None
+    """That of this process, from before any of the user's code was imported."""
+
+    def __init__(
+        self, variant: Variant, files: OtherFiles, sink: TrialSink, marker: Marker
+    ) -> None:
+        self._marker = marker
+        self._variant = variant
+        self._files = files
+        self._sink = sink
+        self._sent: set[str | None] = set()
+        self._lost_at_import = self._replaced_variables()
+        if variant.models:
+            sink.request_edits.append(self._change_model)
+
+    def review(self, snapshot: TraceSnapshot, warn: Callable[[str, str], None]) -> Fault | None:
+        if not self._sink.runs:
+            return None
+        for name in self._replaced_variables():
+            if name not in self._lost_at_import:
+                warn("variable_replaced", f"The test or its agent changed {name}, which is varied.")
+        if self._lost_at_import:
+            message = (
+                f"{self._lost_at_import[0]} is varied, but had another value before this trial "
+                "began. Look for load_dotenv(override=True), or for os.environ[...] = at import."
+            )
+            return Fault(kind="setup", code="variable_replaced", message=message)
+        if self._files.unread and self._sink.started_process and not self._marker.trust_trace:
+            message = (
+                f"Nothing in the trial's process opened {min(self._files.unread)}, and the process "
+                "that the agent started gets the usual version. Pass it the path in a variable, "
+                f"and use --vary. {_TRUST}"
+            )
+            return Fault(kind="setup", code="file_unread", message=message)
+        if self._variant.models and (why := self._model_unchanged(snapshot)):
+            return Fault(kind="setup", code="model_unchanged", message=f"{why} {_CURE}")
+        return None
+
+    def first_request(self, settings: Settings) -> str | None:
+        text = self._sink.first_request
+        return text and digest_of(without_patterns(text, settings.replay_ignore))
+
+    def _replaced_variables(self) -> list[str]:
+        return [name for name, value in self._variant.env.items() if os.getenv(name) != value]
+
+    def _wanted(self, asked: str) -> str | None:
+        return self._variant.models.get(asked) or self._variant.models.get(EVERY_MODEL)
+
+    def _change_model(self, draft: Draft) -> None:
+        asked, is_chat = draft.route.model, draft.route.api.operation == "chat"
+        deployment = _DEPLOYMENT.search(draft.path)
+        names = [asked, deployment[0]] if deployment else [asked]
+        models = self._variant.models
+        # Another model's vectors would not fit the agent's index, so only its name changes one.
+        model = next(filter(None, map(models.get, [*names, *[EVERY_MODEL] * is_chat])), None)
+        self._sent.add(model or asked)
+        if model is None:
+            return
+        in_body = draft.body.get("model")
+        if deployment:
+            draft.path = _DEPLOYMENT.sub(lambda _: model, draft.path, 1)
+        elif asked and (in_body != asked or f"/{asked}:" in draft.path):
+            head, _, tail = draft.path.rpartition(f"/{asked}")
+            draft.path = f"{head}/{model}{tail}"
+            if in_body is None:
+                return
+        draft.body["model"] = model
+
+    def _model_unchanged(self, snapshot: TraceSnapshot) -> str | None:
+        for turn in snapshot.totals.calls.turns:
+            asked = turn.request_model or turn.model or ""
+            if asked not in self._sent and self._wanted(asked) not in (None, asked):
+                called = asked or "a model"
+                return f"The agent called {called} where Kensa cannot change the request."
+        if snapshot.unread_models():
+            return "The agent reached a model by a route on which Kensa cannot change the request."
+        io = None if self._marker.trust_trace else self._sink.first_io
+        if io and not (self._sent or snapshot.totals.saw_model):
+            return f"The agent {io}, and Kensa saw no model request to change. {_TRUST}"
+        return None

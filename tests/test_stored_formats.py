@@ -68,6 +68,19 @@ def test_a_version_1_bundle_replays_and_compares_with_its_baseline_file(project)
     assert (compared["shared_cases"], compared["changes"], compared["differences"]) == (1, [], [])
 
 
+def test_a_version_1_run_of_variants_replays_and_compares_with_its_baseline_file(project):
+    stored = STORED / "v1_variants"
+    shutil.copytree(stored, project.path / ".kensa")
+    project.write("tests/evals/test_style.py", (stored / "evals.py").read_text())
+    replayed = project.kensa("replay", "--json").json["variants"]
+    assert [(each["name"], each["pass_rate"]) for each in replayed] == [
+        ("STYLE=kind", 1),
+        ("STYLE=rude", 0),
+    ]
+    compared = project.kensa("compare", stored / "baseline.json", "--json").json
+    assert (compared["shared_cases"], compared["changes"]) == (2, [])
+
+
 def test_a_version_1_request_in_pieces_is_read_whole():
     events = read_log(STORED / "v1_pieces" / "trial.jsonl")
     requests = [json.loads(e.exchange.request) for e in events if isinstance(e, ExchangeEnded)]
@@ -86,6 +99,7 @@ def test_the_stored_name_of_each_event_is_pinned():
     assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
         *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),
         *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded", "AgentAsked"),
+        "Scored",
         "RequestSent",
     }
 

@@ -12,7 +12,7 @@ from kensa.capture.roles import Role, current_role, set_role
 from kensa.capture.sink import LiveSpan, Owner, RemoteRequest, Sink, Sinks
 from kensa.core import clock
 from kensa.core.errors import ReplayError
-from kensa.records.events import AgentAsked, ExchangeEnded, SpanEnded
+from kensa.records.events import AgentAsked, ExchangeEnded, Scored, SpanEnded
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
@@ -28,7 +28,7 @@ _ACTORS: dict[Owner, Actor] = {"agent": "agent", "late": "agent", "judge": "judg
 class Listener(Protocol):
     """May be called from any thread, and never raises."""
 
-    def record(self, event: AgentAsked | SpanEnded | ExchangeEnded) -> None: ...
+    def record(self, event: AgentAsked | Scored | SpanEnded | ExchangeEnded) -> None: ...
 
     def opened(self, key: str, label: str) -> None: ...
 

@@ -29,7 +29,7 @@ def score(name: str, value: float | bool) -> None:
     if not (is_number and abs(given) <= MAX_SIZE):
         _refuse(f"score({name!r}) takes a finite number or a bool, not {value!r:.60}.")
     if trial := current_trial():
-        trial.scores[name] = given if isinstance(given, bool) else float(given)
+        trial.add_score(name, given if isinstance(given, bool) else float(given))
 
 
 def grade(

@@ -120,6 +120,13 @@ class RequestSent(Tagged, tag="RequestSent", frozen=True, kw_only=True):
     """New text, or a slice of all the pieces of new text in the log so far."""
 
 
+class Scored(Tagged, tag="Scored", frozen=True, kw_only=True):
+    """So that a trial which then hangs or crashes keeps it."""
+
+    name: str
+    value: bool | float
+
+
 class ExchangeEnded(Tagged, tag="ExchangeEnded", frozen=True, kw_only=True):
     exchange: Exchange
 
@@ -136,5 +143,7 @@ RunEvent = (
     | TrialMoved
     | WidthChanged
 )
-TrialEvent = TrialStarted | AgentAsked | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
+TrialEvent = (
+    TrialStarted | AgentAsked | Scored | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
+)
 StoredEvent = RunEvent | TrialEvent

@@ -16,7 +16,7 @@ _GAP = 2
 
 
 def variant_parts(variants: Sequence[VariantResult], width: int, most: int) -> Iterator[Part]:
-    if not variants:
+    if all(each.pass_rate is None for each in variants):
         return
     shown = variants[: max(2, most)]
     names = [name_of(each) for each in shown]

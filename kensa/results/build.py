@@ -167,7 +167,7 @@ def _trials_by_eval(cases: Sequence[tuple[PlannedCase, list[Trial]]]) -> list[li
     """A case is one sample, however many variants ran it."""
     found: dict[CaseKey, list[Trial]] = {}
     for case, trials in cases:
-        if case.is_eval:
+        if case.is_eval or any(trial.scores for trial in trials):
             found.setdefault(case.eval_key, []).extend(trials)
     return list(found.values())
 

@@ -9,7 +9,14 @@ import msgspec
 from kensa.core.errors import UsageError
 from kensa.core.files import read_lines
 from kensa.records.control import CollectedCase, StartTrial, TrialEnded
-from kensa.records.events import EVENTS_SCHEMA, AttemptLost, SpanEnded, TrialEvent, TrialFinished
+from kensa.records.events import (
+    EVENTS_SCHEMA,
+    AttemptLost,
+    Scored,
+    SpanEnded,
+    TrialEvent,
+    TrialFinished,
+)
 from kensa.records.plan import PlannedCase
 from kensa.records.settings import Settings
 from kensa.records.trial import ErrorKind, Trial, TrialId
@@ -29,7 +36,8 @@ def lost_trial(
     from kensa.traces.steps import steps_of
     from kensa.traces.totals import Totals, spend_of
 
-    spans = [event for event in _events(log) if isinstance(event, SpanEnded)]
+    events = [event for event in _events(log) if isinstance(event, SpanEnded | Scored)]
+    spans = [event for event in events if isinstance(event, SpanEnded)]
     agent, judge, user = (
         Totals([event.span for event in spans if event.actor == actor], settings)
         for actor in ("agent", "judge", "user")
@@ -39,6 +47,7 @@ def lost_trial(
         **spend_of(agent, judge, user),
         steps=steps,
         omitted_steps=omitted,
+        scores={event.name: event.value for event in events if isinstance(event, Scored)},
         index=trial.index,
         status="error",
         error_kind=kind,

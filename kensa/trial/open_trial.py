@@ -11,6 +11,7 @@ from kensa.capture.replay import Replay
 from kensa.capture.trial_sink import Listener, TrialSink
 from kensa.core.errors import KensaError
 from kensa.core.text import clip
+from kensa.records.events import Scored
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.records.trial import Evidence, FailedCheck, Fault, Judgement
@@ -58,6 +59,7 @@ class OpenTrial:
         self.takes_case = False
         self.scores: dict[str, bool | float] = {}
         self._marker = marker
+        self._listener = listener
         self._faults: dict[str, Fault] = {}
         self._warnings: dict[str, str] = {}
         """The code of each message."""
@@ -79,6 +81,11 @@ class OpenTrial:
 
     def add_judgement(self, judgement: Judgement) -> None:
         self._judgements.append(judgement)
+
+    def add_score(self, name: str, value: bool | float) -> None:
+        self.scores[name] = value
+        if self._listener:
+            self._listener.record(Scored(name=name, value=value))
 
     def blame(self, fault: Fault) -> None:
         """Decide the trial, whatever the test does next."""

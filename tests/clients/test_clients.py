@@ -27,6 +27,7 @@ KEYS = {
     "AWS_ACCESS_KEY_ID": "MADEUPKEYID0123",
     "AWS_SECRET_ACCESS_KEY": "made-up-SECRET-0123456789",
 }
+OTHER_MODEL = "anthropic.claude-other-v1"
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_CONFIG_FILE": "absent",
@@ -164,6 +165,26 @@ def test_a_rewritten_result_arrives_with_a_valid_signature(live, name):
     assert ["12345" in text for text in request.tool_results] == [True, True, False]
     if re.search("boto3|bedrock|converse|invoke", name):
         assert request.headers["authorization"].endswith(signature_of(request))
+
+
+@pytest.fixture(scope="module")
+def varied(project):
+    with ScriptedModel(script) as server:
+        env = KEYS | {"MODEL_PORT": server.url.rpartition(":")[2]}
+        options = ("-k", "test_refund", "--vary-model", OTHER_MODEL, "--unrecorded")
+        return project.evaluate(*options, env=env).cases, server.log
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_another_model_is_asked(varied, name):
+    cases, log = varied
+    (trial,) = cases[name]["trials"]
+    assert trial["status"] == "pass", (trial["message"], trial["detail"])
+    requests = [each.request for each in log if each.request.user_text == name]
+    assert [each.model for each in requests] == [OTHER_MODEL] * 3
+    if re.search("boto3|bedrock|converse|invoke", name):
+        assert requests[0].headers["authorization"].endswith(signature_of(requests[0]))
+        assert "model" not in requests[0].body
 
 
 def signature_of(request):

@@ -108,6 +108,23 @@ def test_a_suspect_is_confirmed_on_the_cluster(project, cluster):
     assert (run.code, run.json["comparison"]["changes"][0]["suspect"]) == (1, "confirmed")
 
 
+def test_each_variant_has_its_own_host_on_a_node(project, cluster):
+    project.write("prompt.txt", "usual")
+    project.write(".kensa/other.txt", "other")
+    project.evals("""
+        SEEN = os.environ["STYLE"] + " " + Path("prompt.txt").read_text()
+
+        @cases("a")
+        def test_it(case, record_property):
+            assert os.environ["NODE"]
+            record_property("seen", SEEN)
+    """)
+    grid = ("--vary", "STYLE=a,b", "--vary-file", "prompt.txt=prompt.txt,.kensa/other.txt")
+    run = project.evaluate("--ray", ADDRESS, "--trials", 2, *grid, env=RAY_ENV).json
+    seen = [[trial["properties"]["seen"] for trial in case["trials"]] for case in run["cases"]]
+    assert seen == [[each] * 2 for each in ("a usual", "a other", "b usual", "b other")]
+
+
 def test_an_interrupted_run_resumes(project, cluster):
     project.evals(f"""
         @cases("a", "b")

@@ -72,6 +72,23 @@ def test_every_report_gives_the_gate_and_the_change(project, base):
     assert "tone 0.4" in project.kensa("show", "-k", "b", "--trial", "1").out
 
 
+def test_a_score_outlives_a_crash_and_counts_in_a_plain_test(tmp_path):
+    project = Project(tmp_path)
+    project.evals("""
+        from kensa.pytest import score
+
+        @cases("crash")
+        def test_it(case):
+            score("tone", 0.2)
+            os._exit(1)
+
+        def test_plain():
+            score("tone", 0.6)
+    """)
+    tone = project.evaluate().json["summary"]["scores"]["tone"]
+    assert (tone["mean"], tone["cases"], tone["missing"]) == (pytest.approx(0.4), 2, 0)
+
+
 def test_shards_leave_the_gate_to_the_merge(project):
     for n in "12":
         shard = project.evaluate(

@@ -5,9 +5,17 @@ import subprocess
 
 import pytest
 
+from kensa.capture.editing import edit
+from kensa.capture.other_files import OtherFiles
+from kensa.capture.sink import Sink
 from kensa.core.errors import UsageError
 from kensa.core.settings import load_settings
+from kensa.records.plan import Marker
+from kensa.records.variants import Variant
 from kensa.runner.variants import contents_of, variants_of
+from kensa.trial.variant import VariantTrial
+from kensa.wire.exchange import wire_request
+from kensa.wire.registry import route_of
 from projects import notes, statuses
 from scripted_model import ScriptedModel
 
@@ -267,6 +275,35 @@ def test_bad_options_are_refused(project, monkeypatch, flags, table, said):
     monkeypatch.chdir(project.path)
     with pytest.raises(UsageError, match=said):
         [*map(contents_of, variants_of(load_settings(flags)))]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "new_path", "new_model"),
+    [
+        (
+            "/openai/deployments/big/chat/completions",
+            {"model": "big"},
+            "/openai/deployments/new/chat/completions",
+            "new",
+        ),
+        (
+            "/v1/models/big:generateContent",
+            {"contents": []},
+            "/v1/models/new:generateContent",
+            None,
+        ),
+        ("/model/arn:aws:x/big:0/converse", {}, "/model/new/converse", None),
+        ("/v1/chat/completions", {"model": "v1"}, "/v1/chat/completions", "new"),
+        ("/v1/responses", {"prompt": {"id": "stored"}}, "/v1/responses", "new"),
+    ],
+)
+def test_the_model_changes_wherever_its_api_names_it(path, body, new_path, new_model):
+    sink = Sink()
+    VariantTrial(Variant(name="new", models={"*": "new"}), OtherFiles({}), sink, Marker())
+    sent = json.dumps({"messages": [], **body})
+    request = wire_request("POST", f"http://127.0.0.1{path}", [], sent)
+    edited = edit(request, route_of(request), sink.request_edits)
+    assert (edited.path, json.loads(edited.body).get("model")) == (new_path, new_model)
 
 
 def test_values_may_be_empty_repeated_or_hold_a_comma():

@@ -59,7 +59,7 @@ class PlantedModel:
             return "Fine."
         number, is_aside = len(request.tool_results) + 1, request.user_text == "aside"
         if number == self.replies:
-            is_doomed = "bad" in json.dumps([each.get("tool_calls") for each in request.messages])
+            is_doomed = "road" in json.dumps([each.get("tool_calls") for each in request.messages])
             return "wrong" if is_doomed and self.random.random() >= self.after else "right"
         slips = number == self.deciding and not is_aside and self.random.random() < self.slip
         if slips:

@@ -94,6 +94,10 @@ def apply_checks(
             message += " times." if question.arguments else "."
             require(found <= question.at_most, message, name, *question.arguments)
 
+    for name in ("exclude", "no_errors", "max_calls"):
+        if tools := list(getattr(checks, name)):
+            trace.tools._require_spelt(name, tools)
+
     answer = output.output if isinstance(output, Conversation) else output
     if (checks.answers or checks.output_contains) and isinstance(answer, _UNREAD):
         raise UsageError(

@@ -37,7 +37,7 @@ def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
     spelling = {loosely(name): name for name in own}
     # A user's own `order` or `user` column is theirs, and is then no check or setting.
     ours = [name for name in (*SETTINGS, *CHECKS) if name not in spelling]
-    rows = read_rows(file, [*_OF_A_CASE, *ours], nested_text=ours)
+    rows = read_rows(file, [*_OF_A_CASE, *ours], nested_text=ours, beside_rows=["$schema", *own])
     plain, settings = [], []
     for row in rows:
         named = {spelling.get(loosely(name), name): value for name, value in row.fields.items()}

@@ -116,7 +116,8 @@ def _check(name: str, value: Any) -> Any:
 
 
 def _called(call: Any) -> dict[str, Any]:
-    return _fields("called", call, Called.__struct_fields__, may_be_empty="result")
+    fields = _fields("called", call, Called.__struct_fields__, may_be_empty="result")
+    return fields | ({"name": name.strip()} if type(name := fields.get("name")) is str else {})
 
 
 def _mock(tool: str, mock: Any) -> Any:
@@ -151,6 +152,8 @@ def _listed(name: str, value: Any) -> Any:
     if not isinstance(value, str):
         if name == "output_contains" and isinstance(value, list):
             return [str(each) if type(each) in (int, float) else each for each in value]
+        if name in _TOOL_LISTS and isinstance(value, list):
+            return [each.strip() if isinstance(each, str) else each for each in value]
         return value
     text = value.strip()
     if name in _TEXT_LISTS:
@@ -158,7 +161,7 @@ def _listed(name: str, value: Any) -> Any:
             return _structured(name, text)
         return [line.strip() for line in text.splitlines() if line.strip()]
     if text.startswith("["):
-        return _structured(name, text)
+        return _listed(name, _structured(name, text))
     return [each.strip() for each in re.split(r"[,;|\n→]|-?>", text) if each.strip()] or [text]
 
 
@@ -184,6 +187,9 @@ def _number(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip().removeprefix("$")
+    # A decimal comma, unless it could be one of thousands, as in 5,000.
+    if re.fullmatch(r"(0,\d+|\d+,\d\d?)\s*%?", text):
+        text = text.replace(",", ".")
     if found := re.fullmatch(r"(\d{1,3}(?:\.\d+)?)\s*%", text):
         return float(found[1]) / 100
     return f"0{text}" if text.startswith(".") else text

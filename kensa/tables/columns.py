@@ -27,7 +27,13 @@ class BadLine(Exception):
 class Columns:
     """The names that a caller looks for, whatever their letter case and spacing in the file."""
 
-    def __init__(self, wanted: Iterable[str], nested_text: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        wanted: Iterable[str],
+        nested_text: Iterable[str] = (),
+        beside_rows: Iterable[str] | None = None,
+    ) -> None:
+        self._beside_rows = None if beside_rows is None else {*map(loosely, beside_rows)}
         self.nested_text = frozenset(nested_text)
         self._wanted = {loosely(name): name for name in wanted}
 
@@ -36,6 +42,15 @@ class Columns:
 
     def name(self, written: str) -> str:
         return self._wanted.get(loosely(written), written.strip())
+
+    def pass_over(self, written: str, line: int) -> None:
+        """A key beside the list of rows, such as `defaults:`, which no row will get."""
+        if self._beside_rows is not None and loosely(written) not in self._beside_rows:
+            raise BadLine(
+                line,
+                f"{written!r} stands beside the list of rows, and would apply to none of them. "
+                "Put it in each row. If it is your own, name it in fields=[...].",
+            )
 
     def names(self, written: Iterable[str], line: int) -> list[str]:
         names = [self.name(each) for each in written]

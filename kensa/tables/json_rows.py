@@ -55,7 +55,7 @@ def json_rows(text: str, columns: Columns) -> list[Row]:
     decoder = _Decoder(text)
     rows = []
     for first_line, document in decoder.documents():
-        for entry in _entries(document, columns):
+        for entry in _entries(document, columns, first_line):
             if not isinstance(entry, dict):
                 raise BadLine(
                     first_line, f"each row must be an object with named fields, not {entry!r:.60}."
@@ -67,9 +67,11 @@ def json_rows(text: str, columns: Columns) -> list[Row]:
     return rows
 
 
-def _entries(document: Any, columns: Columns) -> list[Any]:
+def _entries(document: Any, columns: Columns, line: int) -> list[Any]:
     if isinstance(document, dict) and not any(name in columns for name in document):
         lists = [value for value in document.values() if isinstance(value, list)]
         if len(lists) == 1 and all(isinstance(entry, dict) for entry in lists[0]):
+            for name in (name for name, value in document.items() if value is not lists[0]):
+                columns.pass_over(name, line)
             return lists[0]  # Such as {"cases": [...]}.
     return document if isinstance(document, list) else [document]

@@ -8,16 +8,23 @@ from kensa.core.errors import UsageError
 from kensa.tables.columns import MAX_FILE_BYTES, BadLine, Columns, Row
 
 
-def read_rows(path: Path, columns: Iterable[str], *, nested_text: Iterable[str] = ()) -> list[Row]:
+def read_rows(
+    path: Path,
+    columns: Iterable[str],
+    *,
+    nested_text: Iterable[str] = (),
+    beside_rows: Iterable[str] | None = None,
+) -> list[Row]:
     """The rows of a file, each with the line on which it starts. Empty rows are left out.
 
     `columns` are the names that the caller looks for, required or not. They mark the header, are
     recognised in any letter case, come back spelled as given, and in YAML keep the text as typed.
     A row may lack any of them. Those in `nested_text` keep it at any depth, but for tool data.
+    With `beside_rows`, no other key may stand beside the list of rows.
     """
     shown = os.path.relpath(path)
     try:
-        return _rows(path, Columns(columns, nested_text))
+        return _rows(path, Columns(columns, nested_text, beside_rows))
     except BadLine as error:
         raise UsageError(f"{shown}, {error}") from None
     except RecursionError:

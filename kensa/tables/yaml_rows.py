@@ -59,8 +59,23 @@ def _entries(document: Node, columns: Columns) -> list[Node]:
         refuse_repeats(_keys(document), document.start_mark.line + 1)
         lists = [value for _, value in document.value if isinstance(value, SequenceNode)]
         if len(lists) == 1:
+            used = _nodes_in(lists[0]) if document.value[1:] else {lists[0]}
+            for key, value in document.value:
+                if used.isdisjoint(_nodes_in(value)):  # Or it holds an anchor that rows refer to.
+                    columns.pass_over(key.value, key.start_mark.line + 1)
             document = lists[0]  # Such as `cases:` above the list.
     return list(document.value) if isinstance(document, SequenceNode) else [document]
+
+
+def _nodes_in(root: Node) -> set[Node]:
+    found, waiting = {root}, [root]
+    while waiting:
+        if not isinstance(node := waiting.pop(), ScalarNode):
+            is_mapping = isinstance(node, MappingNode)
+            new = {each[1] if is_mapping else each for each in node.value} - found
+            found |= new
+            waiting += new
+    return found
 
 
 def _row(entry: Node, columns: Columns) -> Row:

@@ -186,6 +186,11 @@ class Tools:
         query.conclude(bool(found), lambda: f"found {len(found)}", [call.name for call in found])
         return self._with_turns(found)
 
+    def _require_spelt(self, check: str, names: list[str]) -> None:
+        """For a case file's checks that a tool's absence would pass."""
+        __tracebackhide__ = True
+        self._query(check, f"({names})", names).refuse_if_misspelt(names)
+
     def _with_turns(self, calls: list[ToolCall]) -> list[ToolCall]:
         starts = sorted(run.start_ns for run in self._checks.sink.runs)
         turns = (max(1, bisect.bisect_right(starts, call.start_ns)) for call in calls)

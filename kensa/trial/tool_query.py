@@ -233,16 +233,34 @@ class ToolQuery:
             )
 
     def warn_if_misspelt(self, names: list[str]) -> None:
+        for name in names:
+            if meant := self._meant_by(name, 0.8):
+                self._checks.warn("misspelt_tool", self._misspelt(name, meant[0]))
+
+    def refuse_if_misspelt(self, names: list[str]) -> None:
+        """If the tool that is all but named was called, the slip may have made a check pass."""
+        __tracebackhide__ = True
+        for name in names:
+            # At 0.8, `refund_order` would be taken for `find_order`.
+            if called := [each for each in self._meant_by(name, 0.9) if each in self.names]:
+                cure = "It was called. Correct the name, or remove the check."
+                self._checks.refuse("misspelt_tool", f"{self._misspelt(name, called[0])} {cure}")
+        self.warn_if_misspelt(names)
+
+    def _meant_by(self, name: str, likeness: float) -> list[str]:
         known = self._snapshot.totals.calls.offered_tools | self._recorded | set(self.names)
-        by_lower = {name.lower(): name for name in sorted(known)}
-        for name in (name for name in names if name not in known):
-            pieces = [each for each in re.split(r"[\s,;|]+", name.lower()) if each in by_lower]
-            if near := pieces or difflib.get_close_matches(name.lower(), by_lower, 1, 0.8):
-                self._checks.warn(
-                    "misspelt_tool",
-                    f"{self._question} names {name!r}, which the model was not offered. "
-                    f"Did you mean {by_lower[near[0]]!r}?",
-                )
+        if name in known:
+            return []
+        by_lower = {each.lower(): each for each in sorted(known)}
+        pieces = [each for each in re.split(r"[\s,;|]+", name.lower()) if each in by_lower]
+        near = pieces or difflib.get_close_matches(name.lower(), by_lower, 1, likeness)
+        return [by_lower[each] for each in near]
+
+    def _misspelt(self, name: str, meant: str) -> str:
+        return (
+            f"{self._question} names {name!r}, which the model was not offered. "
+            f"Did you mean {meant!r}?"
+        )
 
     def _may_have_run(self, call: ToolCall) -> bool:
         return call.status == "requested" and call.name not in self._recorded

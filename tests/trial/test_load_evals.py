@@ -35,6 +35,11 @@ ROWS = f"""\
 - {{id: error_never_run, input: "", exclude: issue_refund}}
 - {{id: skipped_skip, input: Refund A-1, skip: Not today., exclude: issue_refund}}
 - {{id: skipped_xfail, input: Refund A-1, xfail: Known., exclude: issue_refund}}
+- {{id: error_misspelt_exclude, input: Refund A-1, exclude: isue_refund}}
+- {{id: error_two_in_one_name, input: Refund A-1, exclude: escalate issue_refund}}
+- {{id: error_misspelt_max, input: Refund A-1, max_calls: {{Issue_Refund: 0}}}}
+- {{id: fail_spaced_name, input: Refund A-1, exclude: ["issue_refund "]}}
+- {{id: pass_unlike_name, input: Refund A-1, exclude: [issue_credit, lookup_user]}}
 - {{id: flaky_allowed, input: Refund A-1, trials: 2, min_pass_rate: 50%}}
 """
 TESTS = """
@@ -202,6 +207,31 @@ def test_a_slip_in_a_row_is_refused_with_its_line(tmp_path, lines, message):
     (tmp_path / "a.yaml").write_text(f"- id: a\n  input: Hi\n  {lines}\n")
     with pytest.raises(UsageError, match=message):
         load_evals(tmp_path / "a.yaml")
+
+
+@pytest.mark.parametrize(("suffix", "dump"), [("yaml", yaml.safe_dump), ("json", json.dumps)])
+def test_a_key_beside_the_list_of_rows_is_refused(tmp_path, suffix, dump):
+    file = tmp_path / f"a.{suffix}"
+    file.write_text(dump({"all": {"exclude": ["a"]}, "cases": [{"id": "a", "input": "Hi"}]}))
+    with pytest.raises(UsageError, match="line 1: 'all' stands beside the list of rows"):
+        load_evals(file)
+    assert len(load_evals(file, fields=["all"])) == len(load_cases(file)) == 1
+
+
+def test_rows_may_share_checks_by_an_anchor(tmp_path):
+    text = "shared: {safe: &safe {exclude: [a]}}\ncases:\n- {<<: *safe, id: a, input: Hi}"
+    (tmp_path / "a.yaml").write_text(text)
+    assert load_evals(tmp_path / "a.yaml")[0].row["checks"] == {"exclude": ["a"]}
+
+
+def test_a_decimal_comma_is_read_unless_it_could_part_thousands(tmp_path):
+    file = tmp_path / "a.csv"
+    file.write_text("id;input;min_pass_rate;max_cost_usd\na;Hi;0,125;1,5\nb;Hi;62,5 %;2\n")
+    read = [(e.row["min_pass_rate"], e.row["checks"]["max_cost_usd"]) for e in load_evals(file)]
+    assert read == [(0.125, 1.5), (0.625, 2)]
+    file.write_text("id;input;max_duration_ms\na;Hi;5,000\n")
+    with pytest.raises(UsageError, match=r"line 2: .*such as 5000, not '5,000'"):
+        load_evals(file)
 
 
 def test_a_field_is_the_users_own_even_if_a_check_has_its_name(tmp_path):

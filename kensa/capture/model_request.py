@@ -13,6 +13,7 @@ from kensa.core.secrets import MASK, remember
 from kensa.core.text import clip
 from kensa.records.span import Actor, Exchange
 from kensa.traces.calls import (
+    ASKED_MODEL,
     CAPTURED,
     OFFERED_TOOLS,
     RECORDED_WAIT_NS,
@@ -77,6 +78,10 @@ class ModelRequest:
         if owner != "test":
             name, label = f"{api.operation} {route.model}", f"model call {route.model}"
             self._span = LiveSpan(sink, owner, name, attributes, label=label)
+
+    def sent_in_place_of(self, model: str) -> None:
+        if self._span:
+            self._span.attributes[ASKED_MODEL] = model
 
     def replayed(self, waited_ns: tuple[int, int] | None) -> None:
         """A recording will answer it."""

@@ -93,11 +93,14 @@ class Sending:
                 sink.refused_edit = sink.refused_edit or error
                 self.served = _refusal("kensa_edit", str(error))
                 return
+        asked = route.model
         if edited := self.edited:
             self.headers |= dict(edited.headers.items() - self._request.headers.items())
             self.headers["content-length"] = str(len(edited.body))
             self._request, route = edited, route_of(edited) or route
         self.captured = ModelRequest(sink, self._request, route)
+        if route.model != asked:
+            self.captured.sent_in_place_of(asked)
         self.served = _recorded(sink, self.captured)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kensa.records.span import Span
-from kensa.traces.calls import CAPTURED, COST_USD, ModelCall, Usage
+from kensa.traces.calls import ASKED_MODEL, CAPTURED, COST_USD, ModelCall, Usage
 from kensa.traces.dialects.messages import Content
 from kensa.traces.dialects.model_spans import ModelSpan
 from kensa.traces.dialects.usage import estimated_cost_usd
@@ -139,7 +139,12 @@ def _surrounds_capture(outer: _Group, inner: _Group) -> bool:
 
 
 def _models(group: _Group) -> set[str]:
-    names = (name for each in group.members for name in (each.model, each.request_model) if name)
+    names = (
+        str(name)
+        for each in group.members
+        for name in (each.model, each.request_model, each.span.attributes.get(ASKED_MODEL))
+        if name
+    )
     return {name.rpartition("/")[2].lower() for name in names}
 
 
@@ -153,16 +158,18 @@ def _combine(group: _Group, *, is_rejected: bool) -> SeenCall:
     is_captured = best.source == CAPTURED
     reply = max(members, key=_reply_rank).reply
     spans = [each.span for each in members]
+    # Where a variant changed the model, the others name and price one that was never called.
+    informed = [best] if ASKED_MODEL in best.span.attributes else members
     request_model = next((each.request_model for each in members if each.request_model), None)
     call = ModelCall(
         span_ids=tuple(span.span_id for span in spans),
         start_ns=best.span.start_ns,
         end_ns=best.span.end_ns,
         provider=next((each.provider for each in members if each.provider), None),
-        model=next((each.model for each in members if each.model), request_model),
+        model=next((each.model for each in informed if each.model), request_model),
         request_model=request_model,
         usage=_usage(members),
-        reported_cost_usd=_stated_cost_usd(spans),
+        reported_cost_usd=_stated_cost_usd([each.span for each in informed]),
         estimated_cost_usd=None if is_captured else _estimate(spans),
         text=reply.texts.get("assistant"),
         error=best.span.error,

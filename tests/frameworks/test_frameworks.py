@@ -42,13 +42,18 @@ def script(request):
     return Reply(text, calls, input_tokens=next(_tokens), output_tokens=next(_tokens))
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("frameworks"))
+def with_agents(folder):
+    project = Project(folder)
     project.write(
         "framework_agents.py", Path(__file__).with_name("framework_agents.py").read_text()
     )
     project.evals(EVALS)
+    return project
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    project = with_agents(tmp_path_factory.mktemp("frameworks"))
     with ScriptedModel(script) as server:
         project.env |= server.env | NO_UPLOAD
         run = project.kensa("eval", "--strict", "--json")
@@ -67,6 +72,18 @@ def test_the_trace_matches_the_servers_log(ran, name):
     assert trial["output_tokens"] == sum(reply.output_tokens for reply in replies)
     assert trial["cost_usd"] > 0
     assert name.startswith("langgraph") or trial["steps"][-1]["text"] == "Refunded."
+
+
+def test_another_model_is_asked_and_counted_once(tmp_path):
+    project = with_agents(tmp_path)
+    with ScriptedModel(script) as server:
+        options = ("--strict", "--vary-model", "other")
+        cases = project.evaluate(*options, env=server.env | NO_UPLOAD).cases
+    assert {entry.request.model for entry in server.log} == {"other"}
+    for name in NAMES:
+        (trial,) = cases[name]["trials"]
+        assert (trial["status"], trial["llm_turns"]) == ("pass", 3), (name, trial["message"])
+        assert {step["name"] for step in trial["steps"] if step["kind"] == "model"} == {"other"}
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -118,7 +118,8 @@ def test_the_judge_the_tests_own_calls_and_embeddings_keep_their_model(project, 
 
         def agent(case):
             bot.post("/embeddings", model="text-embedding-3-small", input="x")
-            return bot.run(case.input)
+            with record_llm_call(model="gpt-4o", cost_usd=5):
+                return bot.run(case.input)
 
         @cases("one")
         def test_it(case, kensa_run):
@@ -129,6 +130,8 @@ def test_the_judge_the_tests_own_calls_and_embeddings_keep_their_model(project, 
     project.write("pyproject.toml", config)
     finished = project.evaluate("--variant", "cheap", "--vary-model", "gpt-4o-mini")
     assert finished.code == 0, finished.text
+    (trial,) = finished.cases["one"]["trials"]
+    assert (trial["llm_turns"], trial["cost_usd"] < 0.001) == (1, True)
     asked = [each.request for each in server.log]
     assert [r.model for r in asked] == ["text-embedding-3-small", "gpt-4o-mini", "gpt-4o", "gpt-4o"]
     assert asked[2].headers["authorization"] == f"Bearer {server.env['OPENAI_API_KEY']}"

@@ -14,3 +14,4 @@ bench: .venv-peers/.ready
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/long_trials.py
 	.venv-bench/bin/python tests/bench/import_memory.py
 	.venv-bench/bin/python tests/support/blame_simulation.py
+	.venv-bench/bin/python tests/bench/variant_errors.py

@@ -5,17 +5,6 @@ import subprocess
 
 import pytest
 
-from kensa.capture.editing import edit
-from kensa.capture.other_files import OtherFiles
-from kensa.capture.sink import Sink
-from kensa.core.errors import UsageError
-from kensa.core.settings import load_settings
-from kensa.records.plan import Marker
-from kensa.records.variants import Variant
-from kensa.runner.variants import contents_of, variants_of
-from kensa.trial.variant import VariantTrial
-from kensa.wire.exchange import wire_request
-from kensa.wire.registry import route_of
 from projects import notes, statuses
 from scripted_model import ScriptedModel
 
@@ -251,64 +240,38 @@ def test_a_fault_under_one_variant_costs_the_others_nothing(project):
     assert project.processes() == []
 
 
-@pytest.mark.parametrize(
-    ("flags", "table", "said"),
-    [
-        ({"vary": ["STYLE"]}, "", "must be a name and its values"),
-        ({"vary": ["STYLE=a,a"]}, "", "'STYLE=a' is given twice"),
-        ({"vary": ["KENSA_TRIALS=1,2"]}, "", "a setting of the whole run"),
-        ({"vary": ["MY_API_KEY=sk-0123456789abcdefgh,b"]}, "", "looks like a secret"),
-        ({"vary": [f"{name}=1,2" for name in "ABCDEF"]}, "", "make 64 variants"),
-        ({"vary_model": ["a,,b"]}, "", "an empty value"),
-        ({"vary_model": ["a,b"], "remote_agent": ["http://127.0.0.1:1"]}, "", "--remote-agent"),
-        ({"vary_file": ["none.txt=a,b"]}, "", "Cannot vary none.txt"),
-        ({"vary_file": ["pyproject.toml=none.txt"]}, "", "Cannot read none.txt"),
-        ({"vary_file": ["pyproject.toml=git:main"]}, "", "Cannot get pyproject.toml from git:main"),
-        ({"variant": ["chep"]}, "", "Did you mean 'cheap'"),
-        ({"variant": ["cheap"], "vary": ["A=1"]}, "env = { A = 2 }", "change A twice"),
-        ({"variant": ["cheap"], "vary_model": ["m"]}, 'models = { a = "b" }', "the model twice"),
-        ({}, 'model = "x"', "Did you mean 'models'"),
-        ({}, 'models = "x"', "must be a table"),
-        ({}, 'models = { gpt-5.4 = "x" }', "put quotes around"),
-        ({}, "env = { A = true }", "env.A must be text"),
-    ],
-)
-def test_bad_options_are_refused(project, monkeypatch, flags, table, said):
-    project.write("pyproject.toml", f"[tool.kensa.variants.cheap]\n{table}")
-    monkeypatch.chdir(project.path)
-    with pytest.raises(UsageError, match=said):
-        [*map(contents_of, variants_of(load_settings(flags)))]
+def test_a_suspect_is_confirmed_under_its_own_variant(project, server):
+    project.evaluate("--trials", 3, "--case", "one")
+    options = ["--case", "one", "--baseline", "latest", "--isolation", "spawn", "-j", 2]
+    finished = project.evaluate("--trials", 3, "--vary", "STYLE=kind,rude", *options)
+    (change,) = finished.json["comparison"]["changes"]
+    assert (finished.code, change["variant"], change["suspect"]) == (1, "STYLE=rude", "confirmed")
+    assert [bool(case["confirming_trials"]) for case in finished.json["cases"]] == [False, True]
 
 
-@pytest.mark.parametrize(
-    ("path", "body", "new_path", "new_model"),
-    [
-        (
-            "/openai/deployments/big/chat/completions",
-            {"model": "big"},
-            "/openai/deployments/new/chat/completions",
-            "new",
-        ),
-        (
-            "/v1/models/big:generateContent",
-            {"contents": []},
-            "/v1/models/new:generateContent",
-            None,
-        ),
-        ("/model/arn:aws:x/big:0/converse", {}, "/model/new/converse", None),
-        ("/v1/chat/completions", {"model": "v1"}, "/v1/chat/completions", "new"),
-        ("/v1/responses", {"prompt": {"id": "stored"}}, "/v1/responses", "new"),
-    ],
-)
-def test_the_model_changes_wherever_its_api_names_it(path, body, new_path, new_model):
-    sink = Sink()
-    VariantTrial(Variant(name="new", models={"*": "new"}), OtherFiles({}), sink, Marker())
-    sent = json.dumps({"messages": [], **body})
-    request = wire_request("POST", f"http://127.0.0.1{path}", [], sent)
-    edited = edit(request, route_of(request), sink.request_edits)
-    assert (edited.path, json.loads(edited.body).get("model")) == (new_path, new_model)
+def test_a_cached_run_and_blame_keep_to_their_variant(project, server):
+    options = ["--case", "one", "--vary-model", "gpt-4o,rude"]
+    first = project.evaluate(*options)
+    server.log.clear()
+    assert outcomes(project.evaluate(*options, "--cached", "latest")) == outcomes(first)
+    assert not server.log
+    assert project.kensa("blame", "-k", "one (rude)").code == 0
+    assert {each.request.model for each in server.log} == {"rude"}
 
 
-def test_values_may_be_empty_repeated_or_hold_a_comma():
-    variants = variants_of(load_settings({"vary": [r"A=,x\,y", "A=z=1"]}))
-    assert [each.env["A"] for each in variants] == ["", "x,y", "z=1"]
+def test_a_run_fixture_is_set_up_once_under_the_first_variant(project):
+    project.evals("""
+        from kensa.pytest import run_fixture
+        STYLE = os.environ["STYLE"]
+
+        @run_fixture
+        def shared():
+            return STYLE
+
+        @cases("one")
+        def test_it(case, shared):
+            note(STYLE, shared)
+    """)
+    finished = project.evaluate("--vary", "STYLE=a,b")
+    assert sorted(notes(project)) == ["a a", "b a"]
+    assert [each["code"] for each in finished.json["notices"]] == ["run_fixture_shared"]

@@ -53,6 +53,7 @@ class VariantLinks(Link):
     def __init__(self, model: Link, variants: Sequence[Variant]) -> None:
         """Each variant gets a link like `model`."""
         super().__init__()
+        self.inbox = model.inbox  # Signals may have been sent there.
         self._model = model
         self._variants = variants
         self._lanes: dict[str | None, _Lane] = {}

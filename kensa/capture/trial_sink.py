@@ -12,10 +12,11 @@ from kensa.capture.roles import Role, current_role, set_role
 from kensa.capture.sink import LiveSpan, Owner, RemoteRequest, Sink, Sinks
 from kensa.core import clock
 from kensa.core.errors import ReplayError
-from kensa.records.events import AgentAsked, ExchangeEnded, Scored, SpanEnded
+from kensa.records.events import AgentAnswered, AgentAsked, ExchangeEnded, Scored, SpanEnded
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
+from kensa.traces.answers import stored_answer, stored_error
 from kensa.traces.briefing import offer_in
 from kensa.wire.exchange import WireRequest
 
@@ -28,7 +29,7 @@ _ACTORS: dict[Owner, Actor] = {"agent": "agent", "late": "agent", "judge": "judg
 class Listener(Protocol):
     """May be called from any thread, and never raises."""
 
-    def record(self, event: AgentAsked | Scored | SpanEnded | ExchangeEnded) -> None: ...
+    def record(self, event: AgentAsked | AgentAnswered | Scored | SpanEnded | ExchangeEnded) -> None: ...
 
     def opened(self, key: str, label: str) -> None: ...
 
@@ -76,6 +77,8 @@ class TrialSink(Sink):
         self._test_places = {(threading.get_ident(), None), _place()}
         self._deferred_work = False
         self.started_process = False
+        self.is_muted = False
+        """While it is set, nothing that happens is the agent's."""
         self._spool = children.ChildReports(replaying=self.replaying)
         Sinks.trial = self
 
@@ -119,6 +122,8 @@ class TrialSink(Sink):
         role = current_role()
         if role == "judge" or role == "user":
             return role
+        if self.is_muted:
+            return "test"
         unfinished = self.unfinished_runs()
         # Whatever the role: the agent may hand work to a thread or task that a fixture started.
         if any(run.is_working for run in unfinished):
@@ -155,6 +160,13 @@ class TrialSink(Sink):
     def asked(self, value: object) -> None:
         if self._listener:
             self._listener.record(AgentAsked(input=value))
+
+    def answered(self, run: AgentCall, *, awaited: bool) -> None:
+        if self._listener:
+            answer = stored_error(run.error) if run.error else stored_answer(run.output)
+            self._listener.record(
+                AgentAnswered(start_ns=run.start_ns, answer=answer, awaited=awaited)
+            )
 
     def exchanged(self, exchange: Exchange) -> None:
         if exchange.actor == "agent":

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperArgument, TyperOption
 
-from kensa.cli import calibrate, evaluate, export, history, ideas, importing, onboarding
+from kensa.cli import audit, calibrate, evaluate, export, history, ideas, importing, onboarding
 
 
 def _placeholder(self: Any, ctx: object) -> str | None:
@@ -22,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for area in (evaluate, history, export, onboarding, calibrate, importing, ideas):
+for area in (evaluate, audit, history, export, onboarding, calibrate, importing, ideas):
     app.add_typer(area.commands)
 
 

@@ -16,7 +16,7 @@ from kensa.core.options import OPTIONS
 
 commands = typer.Typer()
 
-_Keyword = Annotated[
+Keyword = Annotated[
     str | None,
     Option("-k", metavar="EXPR", help="Only tests, cases and tags that match, as in pytest."),
 ]
@@ -45,7 +45,7 @@ def evaluate(
         list[str] | None, Argument(metavar="PATHS", help="Default: tests/evals.")
     ] = None,
     *,
-    keyword: _Keyword = None,
+    keyword: Keyword = None,
     tag: Annotated[list[str] | None, _value("T", "Only cases with this tag. Repeatable.")] = None,
     case: Annotated[
         list[str] | None, _value("ID", "Only the case with this id. Repeatable.")
@@ -115,7 +115,7 @@ def evaluate(
 def replay(
     run: Annotated[str | None, Argument(metavar="RUN", help="Default: the latest.")] = None,
     *,
-    keyword: _Keyword = None,
+    keyword: Keyword = None,
     trial: Annotated[int | None, Option(metavar="N", min=1, help="Only this trial.")] = None,
     pdb: Annotated[bool, _switch("--pdb", "Open the debugger where a trial fails.")] = False,
     ignore: Annotated[

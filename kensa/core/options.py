@@ -213,5 +213,6 @@ _ROWS = (
     Option("prices", "prices", has_variable=False),
     Option("redact", "patterns", has_variable=False),
     Option("replay_ignore", "patterns", has_variable=False),
+    Option("audit_ignore", "tools", has_variable=False, may_change_on_resume=True),
 )
 OPTIONS = {each.name: each for each in _ROWS}

@@ -67,6 +67,7 @@ _KINDS = {
     "patterns": _PATTERNS,
     "texts": _Kind(list[str], "text, or a list of texts"),
     "variants": _Kind(dict[str, dict[str, Any]], "a table for each variant"),
+    "tools": _Kind(list[str], "a list of tools' names"),
     "minimums": _Kind(
         dict[
             Annotated[str, Meta(min_length=1)],

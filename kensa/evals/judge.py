@@ -112,7 +112,15 @@ def consult(
     result, remedy = _forced(settings), None
     if result is None:
         try:
-            decision = decide(criteria, sections_for(output, **shown), settings, model, levels)
+            sections = sections_for(output, **shown)
+            if (
+                trial
+                and trial.stand_in
+                and (known := trial.stand_in.recall(criteria, sections, levels))
+            ):
+                decision = Decision(answer=Answer(), passed=known[0], level=known[1])
+            else:
+                decision = decide(criteria, sections, settings, model, levels)
         except JudgeError as error:
             decision = Decision(answer=Answer(error=str(error)))
         result, remedy = _result_of(decision), decision.answer.remedy

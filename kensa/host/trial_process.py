@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -21,14 +22,17 @@ from kensa.host.trial_log import StatusFiles, TrialLog
 from kensa.process import platform
 from kensa.process.channel import Channel
 from kensa.pytest_hooks import private
+from kensa.pytest_hooks.eval_shape import shape_of
 from kensa.pytest_hooks.expand import planned_trial, shown_path
 from kensa.pytest_hooks.outcome import TrialOutcome
 from kensa.pytest_hooks.run_fixtures import Values
 from kensa.records.control import Serve, StartTrial, TrialBegan, TrialEnded
 from kensa.records.events import TrialFinished
 from kensa.records.plan import PlannedCase, eval_key
+from kensa.records.stand_in import REPORT
 from kensa.records.trial import Fault, Trial
 from kensa.results.lost_trials import not_collected
+from kensa.trial.stand_in import StandIn
 
 _MAX_PYTHON_WARNINGS = 10
 
@@ -174,7 +178,12 @@ def _run_item(
         driver.outcome = None
         if os.getpid() != pid:  # The agent forked, and its child came back this way.
             os._exit(0)
+    # Before the trial's own summing up, which looks into the answer too.
+    played = outcome.trial.stand_in.played() if outcome.trial.stand_in else None
     trial, fault = outcome.finish()
+    if played:
+        played = replace(played, shape=shape_of(item)) if trial.index == 1 else played
+        trial = replace(trial, properties={REPORT: msgspec.to_builtins(played)}, steps=[])
     warnings = [*trial.warnings, *driver.take_warnings()[:_MAX_PYTHON_WARNINGS]]
     return replace(trial, warnings=warnings), fault
 
@@ -183,6 +192,8 @@ def _replay(order: StartTrial, ignored: list[str]) -> Replay | Trial | None:
     """Or the trial's outcome, if it needs a recording that cannot be read."""
     if (serving := order.recording) is None:
         return None
+    if order.script:
+        return StandIn(serving, order.script, ignored)
     try:
         recording = read_recording(serving)
     except UsageError as error:

@@ -39,7 +39,7 @@ def _item(before: str, value: Any, depth: int) -> list[str]:
         return bracketed(before + "{", _items(value), "},", depth)
     if isinstance(value, list):
         return bracketed(before + "[", _items(value), "],", depth)
-    line = f"{indent}{before}{_flat(value)},"
+    line = f"{indent}{before}{flat(value)},"
     if _width(line) <= WIDTH or type(value) is not str:
         return [line]
     room = max(WIDTH - len(indent + INDENT) - len('""'), _MIN_TEXT_WIDTH)
@@ -54,10 +54,10 @@ def _items(container: dict[str, Any] | list[Any]) -> list[Item]:
 
 
 def _joined(items: Sequence[Item]) -> str:
-    return ", ".join(before + _flat(value) for before, value in items)
+    return ", ".join(before + flat(value) for before, value in items)
 
 
-def _flat(value: Any) -> str:
+def flat(value: Any) -> str:
     if isinstance(value, Code):
         return value
     if isinstance(value, dict):

@@ -7,6 +7,7 @@ from kensa.records.events import Hinted, Request, TrialMoved, Warned
 from kensa.records.plan import PlannedCase
 from kensa.records.reuse import Serving
 from kensa.records.run import Notice
+from kensa.records.stand_in import Script
 from kensa.records.trial import Fault, Trial, TrialId
 from kensa.records.variants import Variant
 
@@ -63,6 +64,8 @@ class StartTrial(Tagged, frozen=True, kw_only=True):
     """Where to write the trial's events, if anywhere."""
     recording: Serving | None = None
     """The log whose model replies are to be served again."""
+    script: Script | None = None
+    """In an audit: what a stand-in does in place of the agent."""
     run_values: dict[str, RunValue] = {}
 
 

@@ -127,6 +127,15 @@ class Scored(Tagged, tag="Scored", frozen=True, kw_only=True):
     value: bool | float
 
 
+class AgentAnswered(Tagged, tag="AgentAnswered", frozen=True, kw_only=True):
+    """What the call of the harness that began at `start_ns` returned or raised."""
+
+    start_ns: int
+    answer: Any
+    """JSON data as it is. Any other value is an object with the key `$kensa`."""
+    awaited: bool = False
+
+
 class ExchangeEnded(Tagged, tag="ExchangeEnded", frozen=True, kw_only=True):
     exchange: Exchange
 
@@ -144,6 +153,6 @@ RunEvent = (
     | WidthChanged
 )
 TrialEvent = (
-    TrialStarted | AgentAsked | Scored | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
+    TrialStarted | AgentAsked | AgentAnswered | Scored | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
 )
 StoredEvent = RunEvent | TrialEvent

@@ -65,3 +65,5 @@ class Settings(Record, frozen=True, kw_only=True):
     """The user's own patterns, removed from imported traces."""
     replay_ignore: list[str] = []
     """Patterns for the parts of a request that always vary."""
+    audit_ignore: list[str] = []
+    """The tools that need no check."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import pkgutil
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from kensa.core.errors import StorageError, UsageError
@@ -33,10 +33,14 @@ def asked_for(settings: Settings) -> list[tuple[Path, ReportFormat]]:
 
 
 def write_reports(run: Run, settings: Settings) -> None:
+    write_rendered(settings, lambda form: pkgutil.resolve_name(form.renderer)(run))
+
+
+def write_rendered(settings: Settings, render: Callable[[ReportFormat], bytes]) -> None:
     """Tries each one, then raises the first refusal."""
     refusals = []
     for path, form in asked_for(settings):
-        content = pkgutil.resolve_name(form.renderer)(run)
+        content = render(form)
         try:
             if _is_stream(path):  # It may lead to a log, which must not be replaced.
                 with writing(path), path.open("ab") as stream:

@@ -11,7 +11,7 @@ from kensa.reports.provenance import prompt_diff
 from kensa.results.causes import CauseGroup, causes_of
 
 # GitHub refuses a comment of more than 65,536 characters.
-_MAX_BYTES = 60_000
+MAX_BYTES = 60_000
 _FOLD_ABOVE = 20
 _WORST_CASES = 10
 _LABEL_WIDTH = 100
@@ -25,16 +25,16 @@ _WORD = re.compile(r"(\(?`[^`]+`[.,;:)]*(?!\S))|\S+")
 def render_markdown(run: Run) -> bytes:
     """With fewer and fewer rows, until it fits."""
     most, causes = 200, causes_of(run.cases)
-    while len(page := _page(run, causes, most).encode()) > _MAX_BYTES and most:
+    while len(page := _page(run, causes, most).encode()) > MAX_BYTES and most:
         most //= 2
     return page
 
 
 def _page(run: Run, causes: list[CauseGroup], most: int) -> str:
-    notices = [f"> **Warning:** {_prose(notice)}" for notice in overview.notices(run)]
+    notices = [f"> **Warning:** {prose(notice)}" for notice in overview.notices(run)]
     blocks = [
         f"## Kensa · {overview.outcome(run)}",
-        *(f"**{_prose(reason)}**" for reason in overview.reasons(run)),
+        *(f"**{prose(reason)}**" for reason in overview.reasons(run)),
         f"Run {_code(wording.line(run.run_id))}: {overview.extent(run)}",
         *_variants(run, most),
         *_comparison(run, most),
@@ -81,12 +81,12 @@ def _variants(run: Run, most: int) -> Iterator[str]:
 
 def _comparison(run: Run, most: int) -> Iterator[str]:
     if run.comparison:
-        yield f"### {_prose(conclusion(run.comparison))}"
+        yield f"### {prose(conclusion(run.comparison))}"
         yield _figures(change_figures(run.comparison))
         rows = [(row.change, _label(row.label), row.passes, row.remark) for row in change_rows(run)]
         yield from _table(("Change", "Case", "Passed", ""), rows, most)
         if diff := "\n".join(prompt_diff(run.comparison)[:most]):
-            fence = _backticks(diff, 3)
+            fence = backticks(diff, 3)
             yield from _folded("The system prompt's change", [f"{fence}diff\n{diff}\n{fence}"])
 
 
@@ -103,7 +103,7 @@ def _cases(run: Run, most: int) -> Iterator[str]:
             wording.interval(case.interval) if case.interval else "",
             dollars(wording.case_cost_usd(case)) if case.interval else "",
             "" if time is None else wording.duration(time),
-            _prose(wording.standing(case, run)),
+            prose(wording.standing(case, run)),
         )
 
     cases = wording.by_concern(run.cases)
@@ -119,7 +119,7 @@ def _cases(run: Run, most: int) -> Iterator[str]:
 def _explanations(run: Run, most: int) -> Iterator[str]:
     labels = wording.case_labels(run)
     items = [
-        f"- {_label(labels[case.key])}: {_prose(wording.line(case.explanation))}"
+        f"- {_label(labels[case.key])}: {prose(wording.line(case.explanation))}"
         for case in wording.by_concern(run.cases)
         if case.explanation
     ]
@@ -136,14 +136,14 @@ def _causes(run: Run, causes: list[CauseGroup], most: int) -> Iterator[str]:
         yield "### Causes"
     for cause in causes[:most]:
         failure = failures.example_of(cause)
-        yield f"#### {_prose(failures.cause_line(cause))}"
+        yield f"#### {prose(failures.cause_line(cause))}"
         if cause.struck[1:]:
-            yield _prose(failures.struck_cases(cause, labels, 6))
+            yield prose(failures.struck_cases(cause, labels, 6))
         place = f" at {_code(failure.location)}" if failure.location else ""
         example = f"Example: {_label(labels[failure.case.key])}, {failure.trials}{place}."
-        yield f"{example} {_prose(wording.line(failure.case.explanation or ''))}".rstrip()
+        yield f"{example} {prose(wording.line(failure.case.explanation or ''))}".rstrip()
         body = "\n".join([*failure.body(), "", f"$ {failure.command(run)}"])
-        fence = _backticks(body, 3)
+        fence = backticks(body, 3)
         yield f"{fence}text\n{body}\n{fence}"
     yield from _left_out(len(causes) - most, "cause")
 
@@ -153,7 +153,7 @@ def _folded(title: str, blocks: Iterable[str]) -> list[str]:
 
 
 def _figures(rows: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"- **{name}:** {_prose(value)}" for name, value in rows)
+    return "\n".join(f"- **{name}:** {prose(value)}" for name, value in rows)
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> Iterator[str]:
@@ -177,7 +177,7 @@ def _label(label: str) -> str:
     return _code(wording.shorten(label, _LABEL_WIDTH))
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     """Sets each word that could act as markup in code: no escape stops a link or a mention."""
 
     def inert(found: re.Match[str]) -> str:
@@ -187,9 +187,9 @@ def _prose(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence = _backticks(text, 1)
+    fence = backticks(text, 1)
     return f"{fence} {text} {fence}" if "`" in text or not text else f"{fence}{text}{fence}"
 
 
-def _backticks(text: str, fewest: int) -> str:
+def backticks(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])

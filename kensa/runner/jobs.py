@@ -16,6 +16,7 @@ from kensa.records.events import Request, RunStarted
 from kensa.records.reuse import Serving
 from kensa.records.run import Notice, Run, RunHeader
 from kensa.records.settings import Settings
+from kensa.records.stand_in import Script
 from kensa.records.trial import TrialId
 from kensa.results.journal import Journal, baseline_copy, new_run_id
 from kensa.results.last_failures import last_failures
@@ -68,6 +69,9 @@ class Job:
     def further_trials(self, state: RunState) -> Iterable[Pending]:
         """Asked whenever all that were ordered have ended."""
         return ()
+
+    def script_for(self, pending: Pending) -> Script | None:
+        return None
 
     def recording_for(self, pending: Pending) -> Serving | None:
         # A suspect is confirmed by fresh trials alone.

@@ -212,6 +212,7 @@ class Loop:
                 slot=slot,
                 log=str(log) if log else None,
                 recording=self._job.recording_for(pending),
+                script=self._job.script_for(pending),
                 run_values=self.run_values,
             )
         )

@@ -36,7 +36,7 @@ def replay_job(
         else [
             case.trial_id(each.index) for case in stored.cases for each in case.confirming_trials
         ],
-        environment=_with_placeholder_keys(request),
+        environment=with_placeholder_keys(request),
     )
 
 
@@ -75,7 +75,7 @@ class _ReplayJob(Job):
         return dataclasses.replace(selection, cases=cases, confirming=confirming)
 
 
-def _with_placeholder_keys(request: Request) -> dict[str, str]:
+def with_placeholder_keys(request: Request) -> dict[str, str]:
     """The SDKs make no client without a key. No request leaves a replay, so any will do."""
     others = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
     names = [name for name in request.key_variables if name in KEY_VARIABLES] or [*KEY_VARIABLES]

@@ -51,14 +51,14 @@ def tool_digests(
         first(span.attributes, "gen_ai.tool.definitions", "ai.prompt.tools") for span in spans
     ]
     found = defaultdict(set)
-    for name, definition in _definitions(described, 0):
+    for name, definition in definitions_in(described):
         found[name].add(
             without_patterns(json.dumps(definition, sort_keys=True, default=str), ignore)
         )
     return {name: digest_of(sorted(texts)) for name, texts in sorted(found.items())}
 
 
-def _definitions(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+def definitions_in(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     value = parsed(value)
     if depth > _MAX_DEPTH or not isinstance(value, dict | list | tuple):
         return
@@ -66,7 +66,7 @@ def _definitions(value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         yield value["name"], value
         return
     inner = value.values() if isinstance(value, dict) else value
-    named = [each for item in inner for each in _definitions(item, depth + 1)]
+    named = [each for item in inner for each in definitions_in(item, depth + 1)]
     if not named and isinstance(value, dict) and isinstance(value.get("type"), str):
         named = [(value["type"], value)]  # A hosted tool, such as web_search.
     yield from named

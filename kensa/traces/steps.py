@@ -28,7 +28,7 @@ _MAX_NAME_CHARS = 200
 _MAX_DEPTH = 32
 _VALUES = ("text", "arguments", "result")
 # A framework's result holds the whole run, with its times and ids, around the answer.
-_ANSWER_FIELDS = {"agents": "final_output", "pydantic_ai": "output"}
+ANSWER_FIELDS = {"agents": "final_output", "pydantic_ai": "output"}
 
 _Moment = tuple[int, ModelCall | ToolCall | Span | tuple[str, AgentCall]]
 
@@ -142,7 +142,7 @@ def _ids(what: object) -> tuple[str, ...]:
 def _text(value: Any) -> str:
     if isinstance(value, Iterator | AsyncIterator):
         return f"<{type(value).__name__}>"  # Its repr holds an address, which differs each time.
-    if answer := _ANSWER_FIELDS.get(type(value).__module__.partition(".")[0]):
+    if answer := ANSWER_FIELDS.get(type(value).__module__.partition(".")[0]):
         value = getattr(value, answer, value)
     plain = jsonable(value)
     return plain if isinstance(plain, str) else encode(plain).decode()

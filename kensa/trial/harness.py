@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import concurrent.futures
 import contextlib
 import contextvars
 import inspect
@@ -46,7 +47,8 @@ def run_harness(
     trial.sink.asked(jsonable(asked))
     trial.sink.begin_run(run)
     with _as_agent(run, trial.sink):
-        result = harness(case)
+        stand_in = trial.stand_in
+        result = stand_in.play(trial.sink, _finish_anywhere) if stand_in else harness(case)
         if not inspect.isawaitable(result):
             return _returned(run, result)
     finishing = _finish(run, trial.sink, result)
@@ -57,14 +59,14 @@ def run_harness(
 async def _finish(run: AgentCall, sink: TrialSink, result: Awaitable[Any]) -> Any:
     __tracebackhide__ = True
     run.unawaited = []
-    with _as_agent(run, sink):
+    with _as_agent(run, sink, awaited=True):
         while inspect.isawaitable(result):
             result = await result
         return _returned(run, result)
 
 
 @contextlib.contextmanager
-def _as_agent(run: AgentCall, sink: TrialSink) -> Iterator[None]:
+def _as_agent(run: AgentCall, sink: TrialSink, *, awaited: bool = False) -> Iterator[None]:
     __tracebackhide__ = True
     earlier_tasks = _tasks()
     run.in_harness = True
@@ -76,6 +78,8 @@ def _as_agent(run: AgentCall, sink: TrialSink) -> Iterator[None]:
         raise
     finally:
         run.in_harness = False
+        if run.returned_ns:
+            sink.answered(run, awaited=awaited)
         sink.unfinished_runs()
         for task in _tasks() - earlier_tasks:
             sink.started(task)
@@ -113,6 +117,13 @@ def run_to_completion(awaitable: Awaitable[T]) -> T:
             task.cancel()  # If a timeout interrupted it, it must not resume in the next trial.
     finally:
         _in_use.release()
+
+
+def _finish_anywhere(awaitable: Awaitable[T]) -> T:
+    if not is_loop_running():
+        return run_to_completion(awaitable)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(run_to_completion, awaitable).result()
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -28,6 +28,7 @@ from kensa.trial.provider_faults import (
     provider_fault,
     swallowed_fault,
 )
+from kensa.trial.stand_in import StandIn
 from kensa.trial.trace import KensaTrace
 from kensa.trial.variant import VariantTrial
 from kensa.wire.failures import chain_of
@@ -57,6 +58,7 @@ class OpenTrial:
         patch_libraries()
         self.settings = settings
         self.takes_case = False
+        self.stand_in = replay if isinstance(replay, StandIn) else None
         self.scores: dict[str, bool | float] = {}
         self._marker = marker
         self._listener = listener

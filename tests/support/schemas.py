@@ -15,6 +15,7 @@ FORMATS = {
     "run": "kensa.records.run:Run",
     "calibration": "kensa.records.calibration:Calibration",
     "blame": "kensa.records.blame:Blame",
+    "audit": "kensa.records.audit:Audit",
     "events": "kensa.records.events:StoredEvent",
     "trace": "kensa.records.imported:ImportedTrace",
     "connection": "kensa.records.connection:Connection",

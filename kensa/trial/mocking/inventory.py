@@ -110,6 +110,7 @@ class Inventory:
         """By the name in a `def`, or of the variable that holds it."""
         self.filed: dict[str, list[list[FunctionType]]] = {}
         """By its key in a table, which may or may not be what the model calls it."""
+        self.instances: list[Any] = []
         self._fixtures: set[object] = set()
         self.caches: dict[FunctionType, Any] = {}
         modules = [fields_of(each) for each in list(sys.modules.values()) if _is_own_module(each)]
@@ -125,6 +126,8 @@ class Inventory:
     def add(self, thing: Any) -> None:
         if _is_fixture(thing):  # It is no tool, whatever it is called, though it may define one.
             self._fixtures.add(layers_of(thing)[-1])
+        if is_own_class(type(owner := thing.__self__ if type(thing) is MethodType else thing)):
+            self.instances.append(owner)
         if type(thing) is dict:
             for key, value in thing.items():
                 if isinstance(key, str) and callable(value):

@@ -1,0 +1,298 @@
+"""The run of an audit, in rounds: unbroken stand-ins, their mutants, then any to pay for."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+
+from kensa.auditing.mutants import Mutation, Mutator
+from kensa.auditing.suggestions import suggestion_for
+from kensa.auditing.tapes import Tape
+from kensa.core.errors import UsageError
+from kensa.core.text import clip
+from kensa.records.audit import Audit, AuditedCase, Mutant, Outcome, Unaudited
+from kensa.records.control import Collected
+from kensa.records.plan import CaseKey, PlannedCase, case_key
+from kensa.records.reuse import Serving
+from kensa.records.run import Case, Run
+from kensa.records.settings import Settings
+from kensa.records.stand_in import REPORT, Played, Script
+from kensa.records.trial import Trial
+from kensa.reports.failures import gist
+from kensa.results.journal import start_of
+from kensa.results.selection import parse_keyword
+from kensa.results.state import RunState
+from kensa.results.store import load_run
+from kensa.runner.cached import serving_of
+from kensa.runner.jobs import Job, NothingToRun
+from kensa.runner.plan import Pending, Selection
+from kensa.runner.replay import request_like, with_placeholder_keys
+
+# These say nothing of whether the test's checks would notice.
+_INCONCLUSIVE = ("setup", "collection", "crash", "provider")
+
+
+@dataclass
+class _Subject:
+    tape: Tape
+    mutations: list[Mutation]
+    unbroken: Trial | None = None
+    ordered: dict[int, int] = field(default_factory=dict)
+    """For each further trial, the place of its mutation."""
+    paid: set[int] = field(default_factory=set)
+
+
+@dataclass(kw_only=True)
+class AuditJob(Job):
+    stored: Run
+    subjects: dict[CaseKey, _Subject]
+    unaudited: list[Unaudited]
+    pays: bool
+    run_tools: bool
+    planned: int = 0
+    """How many trials there are likely to be."""
+    _selected: dict[CaseKey, _Subject] = field(default_factory=dict)
+    _rounds: int = 0
+
+    def select(self, collected: Collected) -> Selection:
+        selection = super().select(collected)
+        for each in selection.cases:
+            if each.outcome and each.outcome.status == "error":
+                raise UsageError(f"{each.case.file} cannot be collected: {each.outcome.message}")
+        today = {each.case.key for each in selection.cases}
+        self._selected = {key: each for key, each in self.subjects.items() if key in today}
+        gone = [key for key in self.subjects if key not in today and not self.request.keyword]
+        self.unaudited = [
+            *(each for each in self.unaudited if (each.test, each.id, each.params) in today),
+            *(_unaudited(key, "It is no longer in the suite.") for key in gone),
+        ]
+        if not self._selected:
+            why = f" {self.unaudited[0].id}: {self.unaudited[0].reason}" if self.unaudited else ""
+            raise NothingToRun(f"Run {self.stored.run_id} has no selected eval to audit.{why}")
+        self.planned = sum(1 + len(each.mutations) for each in self._selected.values())
+        cases = [
+            replace(each, case=replace(each.case, configured_trials=1), indices=[1])
+            for each in selection.cases
+            if each.case.key in self._selected
+        ]
+        return dataclasses.replace(selection, cases=cases)
+
+    def tools_to_run(self) -> tuple[list[str], list[str]]:
+        """Those that will get arguments which the agent never gave them, and the others."""
+        mutations = (each for subject in self._selected.values() for each in subject.mutations)
+        altered = {
+            m.tool for m in mutations if m.tool and m.kind in ("change_argument", "add_call")
+        }
+        calls = (call for subject in self._selected.values() for call in subject.tape.calls)
+        return sorted(altered), sorted({call.name for call in calls} - altered)
+
+    def recording_for(self, pending: Pending) -> Serving:
+        return Serving(log=self.subjects[case_key(pending.id)].tape.log)
+
+    def script_for(self, pending: Pending) -> Script:
+        subject, index = self.subjects[case_key(pending.id)], pending.id.index
+        tape, is_mutant = subject.tape, index in subject.ordered
+        takes = subject.mutations[subject.ordered[index]].takes if is_mutant else tape.takes
+        return Script(
+            scenes=tape.scenes(takes, run_tools=self.run_tools),
+            judgements=tape.trial.judgements,
+            judged=_played(subject.unbroken).judged if is_mutant else None,
+            pays=index in subject.paid,
+        )
+
+    def further_trials(self, state: RunState) -> Iterable[Pending]:
+        self._rounds += 1
+        further = []
+        for key, subject in self._selected.items():
+            places: Iterable[int] = ()
+            if self._rounds == 1:
+                subject.unbroken = unbroken = state.trials[key][1]
+                places = range(len(subject.mutations) if unbroken.status == "pass" else 1)
+            elif self._rounds == 2 and self.pays:
+                tried = self._outcomes(subject, state.confirming[key].values())
+                places = [place for place, (outcome, _) in tried.items() if outcome == "unjudged"]
+            for index, place in enumerate(places, len(subject.ordered) + 2):
+                subject.ordered[index] = place
+                subject.paid |= {index} if self._rounds == 2 else set()
+                case = state.cases[key]
+                # As confirming trials, they are made on demand and enter no verdict.
+                further.append(Pending(case.trial_id(index), case.marker.serial, confirming=True))
+        self.planned = state.finished + len(further)
+        # Round by round, so that a cap on spend leaves no case without a judgement.
+        return sorted(further, key=lambda each: (each.alone, each.id.index))
+
+    def conclude(self, run: Run) -> Audit:
+        cases, unaudited = [], list(self.unaudited)
+        for case in run.cases:
+            subject = self.subjects[case.key]
+            places = {subject.ordered[each.index] for each in case.confirming_trials}
+            if not places or len(places) < len(set(subject.ordered.values())):
+                unaudited.append(_unaudited(case.key, "The audit stopped before it was done."))
+            elif subject.unbroken and subject.unbroken.status == "skip":
+                unaudited.append(_unaudited(case.key, "It is skipped now."))
+            else:
+                cases.append(self._audited(case, subject))
+        is_weak = any(each.catches_nothing for each in cases)
+        # A spent cap leaves mutants unjudged, which is an outcome like any other.
+        is_cut_short = run.stop and (run.stop.reason != "budget" or self._rounds < 2)
+        return Audit(
+            run_id=self.stored.run_id,
+            exit_code=run.exit_code if is_cut_short else int(is_weak),
+            cases=cases,
+            unaudited=unaudited,
+            known_spend_usd=run.summary.known_spend_usd,
+            warnings=run.warnings,
+            stop=run.stop,
+        )
+
+    def _audited(self, case: Case, subject: _Subject) -> AuditedCase:
+        played = _played(unbroken := case.trials[0])
+        mutants, notes = [], list(played.notes)
+        for place, (outcome, trial) in self._outcomes(subject, case.confirming_trials).items():
+            mutation, suggestion = subject.mutations[place], None
+            if outcome is None:
+                notes.append(f"A {mutation.kind} mutant could not be tried: {_ending(trial)}")
+                continue
+            if outcome == "unjudged" and trial.error_kind == "judge":
+                notes.append(gist(trial))
+            if outcome != "caught" and mutation.check:
+                only_for = None if self._holds_for_all(case, mutation) else case.id
+                suggestion = suggestion_for(mutation.check, played.shape, only_for=only_for)
+            mutants.append(
+                Mutant(
+                    kind=mutation.kind,
+                    tool=mutation.tool,
+                    argument=mutation.argument,
+                    outcome=outcome,
+                    change=mutation.change,
+                    suggestion=suggestion,
+                )
+            )
+        return AuditedCase(
+            id=case.id,
+            test=case.test,
+            params=case.params,
+            place=played.shape.row or f"{case.file}:{case.line}",
+            trial=subject.tape.trial.index,
+            mutants=mutants,
+            limited=None if unbroken.status == "pass" else self._why_limited(unbroken, subject),
+            notes=list(dict.fromkeys(notes)),
+        )
+
+    def _outcomes(
+        self, subject: _Subject, trials: Iterable[Trial]
+    ) -> dict[int, tuple[Outcome | None, Trial]]:
+        """By the place of each mutation. A trial that was paid for replaces the free one."""
+        ordered = sorted(trials, key=lambda each: each.index)
+        return {subject.ordered[t.index]: (self._outcome(subject, t), t) for t in ordered}
+
+    def _outcome(self, subject: _Subject, trial: Trial) -> Outcome | None:
+        if trial.error_kind in _INCONCLUSIVE:
+            return "unjudged" if trial.index in subject.paid else None
+        if trial.error_kind in ("judge", "replay"):
+            return "unjudged"
+        if trial.status in ("fail", "error"):
+            return "caught"
+        before = subject.unbroken.scores if subject.unbroken else {}
+        for name, least in self.request.settings.min_scores.items():
+            if trial.scores.get(name, least) < least <= before.get(name, float("-inf")):
+                return "caught"
+        return "unjudged" if _played(trial).presumed else "survived"
+
+    def _holds_for_all(self, case: PlannedCase, mutation: Mutation) -> bool:
+        """Whether every other case of the test calls for the same line, and so passes it."""
+        others = (each.key for each in self.stored.cases if each.test == case.test)
+        return all(
+            key in self.subjects
+            and any(each.check == mutation.check for each in self.subjects[key].mutations)
+            for key in others
+        )
+
+    def _why_limited(self, unbroken: Trial, subject: _Subject) -> str:
+        if name := _played(unbroken).unstored:
+            return (
+                f"The answer cannot be rebuilt from what was stored: the test uses its {name}. "
+                "Have kensa_run return text, JSON data, a dataclass or a pydantic model."
+            )
+        said = f"The unbroken stand-in did not pass: {_ending(unbroken)}"
+        if self.run_tools or not subject.tape.calls or unbroken.error_kind in _INCONCLUSIVE:
+            return said
+        return f"{said} If the test reads what the tools changed, pass --run-tools."
+
+
+def audit_job(
+    stored: Run, now: Settings, *, keyword: str | None, pays: bool, run_tools: bool
+) -> AuditJob:
+    parse_keyword(keyword)
+    holders = [*map(load_run, stored.shard_runs)] or [stored]
+    request = request_like(holders[0], now, keyword)
+    then = start_of(holders[0].run_id).request.settings
+    settings = replace(
+        request.settings,
+        trials=1,
+        # A stand-in's trace has none of the agent's faults, and would only add its own.
+        strict=False,
+        remote_agents=[],
+        no_judge=False,
+        judge_result=None,
+        min_scores=now.min_scores or then.min_scores,
+        isolation=then.isolation if now.isolation == "auto" else now.isolation,
+        workers=then.workers if now.workers == "auto" and run_tools else now.workers,
+    )
+    if pays:  # Today's key goes only where today's settings send it.
+        settings = replace(
+            settings,
+            judge_model=now.judge_model or settings.judge_model,
+            judge_provider=now.judge_provider,
+            judge_base_url=now.judge_base_url,
+            max_cost_usd=now.max_cost_usd,
+        )
+    tapes, unaudited = {}, []
+    for holder, case in ((run, case) for run in holders for case in run.cases if case.is_eval):
+        try:
+            tapes[case.key] = _tape_of(holder, case, then)
+        except UsageError as error:
+            unaudited.append(_unaudited(case.key, str(error)))
+    mutator = Mutator((tapes[key] for key in sorted(tapes)), now.audit_ignore)
+    request = replace(request, settings=settings, only=[case.key for case in stored.cases])
+    return AuditJob(
+        request=request,
+        recorded=False,
+        replay_of=stored.run_id,
+        environment=None if pays else with_placeholder_keys(request),
+        stored=stored,
+        subjects={k: _Subject(tape, mutator.mutations(tape, repr(k))) for k, tape in tapes.items()},
+        unaudited=unaudited,
+        pays=pays,
+        run_tools=run_tools,
+    )
+
+
+def _tape_of(run: Run, case: Case, settings: Settings) -> Tape:
+    if not (passed := [each for each in case.trials if each.status == "pass" and each.log]):
+        raise UsageError("It has no passing trial.")
+    # With no stand-in, whatever such a test calls would really run.
+    if not (ran := [each for each in passed if each.duration_ms is not None]):
+        raise UsageError("It never calls case.run.")
+    problem = None
+    for trial in sorted(ran, key=lambda each: each.tools is None):
+        try:
+            return Tape(serving_of(run, trial).log, trial, settings)
+        except UsageError as error:
+            problem = problem or error
+    raise UsageError(f"Its recording cannot be read. {problem}")
+
+
+def _played(trial: Trial | None) -> Played:
+    return msgspec.convert(trial.properties.get(REPORT, {}) if trial else {}, Played)
+
+
+def _unaudited(key: CaseKey, reason: str) -> Unaudited:
+    return Unaudited(test=key[0], id=key[1], params=key[2], reason=reason)
+
+
+def _ending(trial: Trial) -> str:
+    kind = f"{trial.error_kind} error: " if trial.error_kind else ""
+    return f"{kind}{clip(gist(trial), 300).rstrip('.')}."

@@ -1,0 +1,231 @@
+"""Chooses the ways in which a stored trial is broken: seeded by the case, and bounded."""
+
+import functools
+import itertools
+import random
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kensa.auditing import suggestions
+from kensa.auditing.suggestions import WHOLE, Check
+from kensa.auditing.tapes import Moment, Take, Tape
+from kensa.records.audit import MutantKind
+from kensa.traces.answers import blanked, form_of, texts_in
+from kensa.traces.calls import ModelCall, ToolCall
+from kensa.traces.tool_calls import OUTPUT_TOOL
+from kensa.trial.tool_query import brief
+
+# Each is a trial with a process of its own, and this keeps a hundred cases under a minute.
+MAX_MUTANTS = 30
+_SAMPLES = {"string": "other", "integer": 1, "number": 1.0, "boolean": True, "array": []}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mutation:
+    kind: MutantKind
+    tool: str | None = None
+    argument: str | None = None
+    change: str
+    takes: list[Take]
+    check: Check | None
+
+
+_Candidate = tuple[object, Callable[[], Mutation]]
+"""What it is one instance of, such as a tool's name, and how to make it."""
+
+
+class Mutator:
+    def __init__(self, tapes: Iterable[Tape], ignored: Collection[str]) -> None:
+        """All the run's tapes lend their answers, and the arguments of their calls."""
+        self._tapes = list(tapes)
+        self._ignored = ignored
+        self._calls: defaultdict[str, list[ToolCall]] = defaultdict(list)
+        for call in (call for tape in self._tapes for call in tape.calls):
+            self._calls[call.name].append(call)
+
+    def mutations(self, tape: Tape, seed: str) -> list[Mutation]:
+        """`do_nothing` is first. No tool or argument gets a second before each has had one."""
+        chance = random.Random(seed)
+        calls = [call for call in tape.calls if call.name not in self._ignored]
+        unused = set(tape.offered) - {call.name for call in tape.calls} - set(self._ignored)
+        make = functools.partial
+        pools: list[list[_Candidate]] = [
+            [
+                ((call.name, name), make(self._changed, tape, call, name, chance))
+                for call in calls
+                for name in _changeable(call)
+            ],
+            [(call.name, make(_dropped, tape, call)) for call in calls],
+            [(call.name, make(_repeated, tape, call)) for call in calls],
+            [
+                (name, make(self._added, tape, name, chance))
+                for name in sorted(unused)
+                if not OUTPUT_TOOL.fullmatch(name)
+            ],
+        ]
+        fixed = [_nothing(tape, calls), *self._wrong_answer(tape, chance)]
+        chosen = itertools.islice(_fairly(pools, chance), MAX_MUTANTS - len(fixed))
+        return [*fixed, *(each() for each in chosen)]
+
+    def _changed(self, tape: Tape, call: ToolCall, name: Any, chance: random.Random) -> Mutation:
+        old = suggestions.argument_of(call, name)
+        # A value that another call had is likelier to be one that the tool accepts.
+        lent = (suggestions.argument_of(each, name) for each in self._calls[call.name])
+        alike = [v for v in lent if isinstance(v, str) and isinstance(old, str) and v != old]
+        new = chance.choice(alike) if alike else _altered(old, chance)
+        changed = replace(call, arguments=new if name is WHOLE else call.arguments | {name: new})
+        what = "its argument" if name is WHOLE else f"`{name}`"
+        return Mutation(
+            kind="change_argument",
+            tool=call.name,
+            argument=None if name is WHOLE else name,
+            change=f"passes {brief(new)} for {brief(old)} as {what} in `{call.name}`",
+            takes=_with(tape, call, [changed]),
+            check=suggestions.for_change(tape, call, changed, name),
+        )
+
+    def _added(self, tape: Tape, name: str, chance: random.Random) -> Mutation:
+        lent = [each for each in self._calls[name] if each.status == "ok" and each.has_arguments]
+        call = ToolCall(name=name, arguments=_sample_arguments(tape.definitions.get(name)))
+        if lent:
+            lender = chance.choice(lent)
+            call = replace(call, arguments=lender.arguments, result=lender.result)
+        *earlier, last = tape.takes
+        return Mutation(
+            kind="add_call",
+            tool=name,
+            change=f"also calls `{name}`",
+            takes=[*earlier, replace(last, moments=[*last.moments, call])],
+            check=suggestions.for_addition(tape, name),
+        )
+
+    def _wrong_answer(self, tape: Tape, chance: random.Random) -> Iterator[Mutation]:
+        *earlier, last = tape.takes
+        others = [
+            answer
+            for each in self._tapes
+            if (answer := each.takes[-1].answer) != last.answer
+            and _type_of(answer) == _type_of(last.answer)
+        ]
+        if others:
+            answer = chance.choice(others)
+            said = " ".join(itertools.islice(texts_in(answer), 10))
+            yield Mutation(
+                kind="wrong_answer",
+                change="gives another case's answer" + (f", {brief(said)}" if said else ""),
+                takes=[*earlier, replace(last, answer=answer)],
+                check=suggestions.for_answer(last.answer, answer),
+            )
+
+
+def _fairly(pools: list[list[_Candidate]], chance: random.Random) -> Iterator[Any]:
+    """By turns from each kind, with two turns for arguments, of which there are most."""
+    ranked = []
+    for number, pool in enumerate(pools):
+        chance.shuffle(pool)
+        seen: defaultdict[object, int] = defaultdict(int)
+        taken: defaultdict[int, int] = defaultdict(int)
+        for key, make in pool:
+            seen[key] += 1
+            taken[seen[key]] += 2 if number else 1
+            ranked.append(((seen[key], taken[seen[key]], number), make))
+    return (make for _, make in sorted(ranked, key=lambda each: each[0]))
+
+
+def _nothing(tape: Tape, calls: list[ToolCall]) -> Mutation:
+    takes = []
+    for take in tape.takes:  # A model is still asked, once.
+        asked = [each for each in take.moments if isinstance(each, ModelCall)]
+        moments: list[Moment] = [replace(each, text=None) for each in asked[-1:]]
+        takes.append(replace(take, moments=moments, answer=blanked(take.answer)))
+    return Mutation(
+        kind="do_nothing",
+        change="calls no tool, and answers with nothing of use",
+        takes=takes,
+        check=suggestions.for_inaction(calls)
+        or suggestions.for_answer(tape.takes[-1].answer, takes[-1].answer),
+    )
+
+
+def _dropped(tape: Tape, call: ToolCall) -> Mutation:
+    return Mutation(
+        kind="drop_call",
+        tool=call.name,
+        change=f"leaves out a call of `{call.name}`",
+        takes=_with(tape, call, []),
+        check=suggestions.for_drop(tape, call),
+    )
+
+
+def _repeated(tape: Tape, call: ToolCall) -> Mutation:
+    return Mutation(
+        kind="repeat_call",
+        tool=call.name,
+        change=f"makes a call of `{call.name}` twice",
+        takes=_with(tape, call, [call, call]),
+        check=suggestions.for_repeat(tape, call.name),
+    )
+
+
+def _with(tape: Tape, call: ToolCall, instead: list[Moment]) -> list[Take]:
+    return [
+        replace(
+            take, moments=[m for old in take.moments for m in (instead if old is call else [old])]
+        )
+        for take in tape.takes
+    ]
+
+
+def _changeable(call: ToolCall) -> list[Any]:
+    if not isinstance(call.arguments, dict):
+        return [WHOLE] if _can_alter(call.arguments) else []
+    return [name for name, value in call.arguments.items() if _can_alter(value)]
+
+
+def _can_alter(value: Any) -> bool:
+    return any(map(_can_alter, value.values())) if isinstance(value, dict) else value is not None
+
+
+def _altered(value: Any, chance: random.Random) -> Any:
+    """Another value of the same type, which differs in one place."""
+    if isinstance(value, dict):
+        key = chance.choice([name for name, each in value.items() if _can_alter(each)])
+        return value | {key: _altered(value[key], chance)}
+    if isinstance(value, list):
+        if not (places := [n for n, each in enumerate(value) if _can_alter(each)]):
+            return value[1:] if value else ["other"]
+        place = chance.choice(places)
+        return [*value[:place], _altered(value[place], chance), *value[place + 1 :]]
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, str):
+        bumped = re.sub(
+            r"[0-9](?=[^0-9]*$)", lambda digit: str((int(digit[0]) + 1) % 10), value, count=1
+        )
+        return bumped if bumped != value else "another" if value == "other" else "other"
+    return value + 1 if abs(value) < 1e15 else -value
+
+
+def _type_of(answer: Any) -> object:
+    return (
+        (form, answer.get("class"), answer.get("is_async"))
+        if (form := form_of(answer))
+        else type(answer)
+    )
+
+
+def _sample_arguments(definition: Any) -> dict[str, Any]:
+    """A value for each required parameter, wherever the API keeps the schema."""
+    if not isinstance(definition, dict):
+        return {}
+    if not isinstance(known := definition.get("properties"), dict):
+        return next(filter(None, map(_sample_arguments, definition.values())), {})
+    wanted = {name: known.get(name) for name in definition.get("required") or ()}
+    return {
+        name: next(iter(each.get("enum") or ()), _SAMPLES.get(str(each.get("type")).lower(), {}))
+        for name, each in wanted.items()
+        if isinstance(each, dict)
+    }

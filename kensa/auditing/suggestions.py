@@ -1,0 +1,142 @@
+"""Finds a check that holds on a stored trial and not on its mutant, and writes it for a test."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kensa.auditing.tapes import Tape
+from kensa.core.secrets import MASK
+from kensa.ideas.literals import flat
+from kensa.records.audit import Suggestion
+from kensa.records.stand_in import EvalShape
+from kensa.traces.answers import FORM, texts_in
+from kensa.traces.calls import ToolCall
+from kensa.trial.tool_query import differences
+
+WHOLE: Any = object()
+"""In place of an argument's name, for a call whose arguments have none."""
+# Nobody would paste a longer one.
+_MAX_CHARS = 2000
+_TOOLS = "kensa_trace.tools"
+_WORD = re.compile(r"\w(?:[\w.-]{0,60}\w)?")
+
+
+@dataclass(frozen=True)
+class Check:
+    expression: str
+    entry: dict[str, Any] | None
+    """The same, as a row's `checks` would say it."""
+    ends_with_answer: Literal["text", "other"] | None = None
+    """Only the test knows what it calls the answer."""
+
+
+def argument_of(call: ToolCall, name: Any) -> Any:
+    if name is WHOLE:
+        return call.arguments
+    return call.arguments.get(name) if isinstance(call.arguments, dict) else None
+
+
+def for_inaction(calls: list[ToolCall]) -> Check | None:
+    """The last call that worked is most often the deed, and those before it look-ups."""
+    done = [call for call in calls if call.status == "ok"] or calls
+    return _include(done[-1].name) if done else None
+
+
+def for_drop(tape: Tape, call: ToolCall) -> Check | None:
+    same = _named(tape, call.name)
+    if len(same) == 1:
+        return _include(call.name)
+    others = [each for each in same if each is not call]
+    if call.has_arguments and not _fitting(others, call.arguments):
+        return _called(call.name, call.arguments) or _order(call.name, len(same))
+    return _order(call.name, len(same))
+
+
+def for_repeat(tape: Tape, name: str) -> Check | None:
+    most = len(_named(tape, name))
+    check = Check(f"{_TOOLS}.names.count({flat(name)}) <= {most}", {"max_calls": {name: most}})
+    return check if _is_whole(tape) else None
+
+
+def for_addition(tape: Tape, name: str) -> Check | None:
+    check = Check(f"{_TOOLS}.exclude({flat([name])})", {"exclude": [name]})
+    return check if _is_whole(tape) else None
+
+
+def for_change(tape: Tape, call: ToolCall, changed: ToolCall, name: Any) -> Check | None:
+    same = _named(tape, call.name)
+    mutated = [changed if each is call else each for each in same]
+    least = call.arguments if name is WHOLE else {name: call.arguments[name]}
+    for wanted in (least, call.arguments):
+        if not _fitting(mutated, wanted) and (check := _called(call.name, wanted)):
+            return check
+    times = _fitting(same, least)
+    expression = f"len({_TOOLS}.matching({flat(call.name)}, arguments={flat(least)})) == {times}"
+    is_sure = _is_whole(tape) and all(isinstance(each.arguments, type(least)) for each in same)
+    tells = is_sure and _fitting(mutated, least) != times
+    return _usable(Check(expression, None)) if tells else None
+
+
+def for_answer(right: Any, wrong: Any) -> Check | None:
+    """A number or an id is the likeliest word to be a fact, and not the model's phrasing."""
+    avoided = json.dumps(wrong, ensure_ascii=False) + " ".join(texts_in(wrong))
+    words = [word for text in texts_in(right) for word in _WORD.findall(text.replace(MASK, " "))]
+    ranked = sorted(words, key=lambda word: (not re.search(r"\d", word), -len(word)))
+    if FORM not in json.dumps([right, wrong]) and str(right) not in str(wrong):
+        ranked.append(str(right))
+    if (word := next((each for each in ranked if each not in avoided), None)) is None:
+        return None
+    kind: Literal["text", "other"] = "text" if isinstance(right, str) else "other"
+    return _usable(Check(f"{flat(word)} in ", {"output_contains": [word]}, kind))
+
+
+def suggestion_for(check: Check, shape: EvalShape, *, only_for: str | None) -> Suggestion:
+    """`only_for` is the case's id, if the line would fail other cases of the same test."""
+    expression, needs = check.expression, []
+    if check.ends_with_answer:
+        answer = shape.answer or "output"
+        if not shape.answer:
+            needs.append(
+                f"keep what `case.{'converse' if shape.converses else 'run'}` returns as `output`"
+            )
+        answer += ".output" if shape.converses else ""
+        expression += answer if check.ends_with_answer == "text" else f"str({answer})"
+    elif not shape.has_trace:
+        needs.append("add `kensa_trace` to the test's arguments")
+    if only_for is not None and shape.case:
+        expression = f"{shape.case}.id != {flat(only_for)} or {expression}"
+    entry = check.entry if shape.row else None
+    return Suggestion(python=f"assert {expression}", checks=entry, needs=needs)
+
+
+def _named(tape: Tape, name: str) -> list[ToolCall]:
+    return [call for call in tape.calls if call.name == name]
+
+
+def _fitting(calls: list[ToolCall], wanted: Any) -> int:
+    return sum(not next(differences(wanted, each.arguments, "arguments"), None) for each in calls)
+
+
+def _is_whole(tape: Tape) -> bool:
+    """If not, a check that something did not happen would end the real trial as an error."""
+    return tape.trial.tools is not None
+
+
+def _include(name: str) -> Check:
+    return Check(f"{_TOOLS}.include({flat([name])})", {"include": [name]})
+
+
+def _order(name: str, times: int) -> Check | None:
+    expression = f"{_TOOLS}.order({flat([name])} * {times})"
+    return Check(expression, {"order": [name] * times})
+
+
+def _called(name: str, arguments: Any) -> Check | None:
+    expression = f"{_TOOLS}.called({flat(name)}, arguments={flat(arguments)})"
+    return _usable(Check(expression, {"called": [{"name": name, "arguments": arguments}]}))
+
+
+def _usable(check: Check) -> Check | None:
+    """A value that was masked in the log is not the one that the agent used."""
+    return check if len(check.expression) <= _MAX_CHARS and MASK not in check.expression else None

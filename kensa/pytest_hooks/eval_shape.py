@@ -1,0 +1,54 @@
+"""Reads from a test which names a line that an audit suggests for it may use."""
+
+import ast
+import contextlib
+import inspect
+import textwrap
+from typing import Any
+
+import pytest
+
+from kensa.evals.case import KensaCase, declared_of
+from kensa.records.stand_in import EvalShape
+
+
+def shape_of(item: pytest.Item) -> EvalShape:
+    if not isinstance(item, pytest.Function):
+        return EvalShape()
+    given: dict[str, Any] = item.callspec.params if hasattr(item, "callspec") else {}
+    taken = inspect.signature(item.function).parameters
+    name = next((name for name, value in given.items() if isinstance(value, KensaCase)), None)
+    declared = declared_of(given[name]) if name else None
+    answer, method = _kept_answer(item.function)
+    return EvalShape(
+        has_trace="kensa_trace" in taken,
+        case=name if name in taken else None,
+        answer=answer,
+        converses=method == "converse" or bool(declared and declared.row.user),
+        row=declared.place if declared else None,
+    )
+
+
+def _kept_answer(function: Any) -> tuple[str | None, str | None]:
+    """Of the last call that is given the harness: its variable, and its method."""
+    nodes: list[ast.AST] = []
+    with contextlib.suppress(OSError, TypeError, SyntaxError):
+        source = inspect.getsource(function)
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(source))))
+    runs = [
+        (node.lineno, node, node.func.attr)
+        for node in nodes
+        if isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr in ("run", "converse")
+    ]
+    runs = [each for each in runs if "kensa_run" in map(ast.unparse, each[1].args)] or runs
+    if not runs:
+        return None, None
+    _, call, method = max(runs, key=lambda each: each[0])
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
+                if call is (value.value if isinstance(value, ast.Await) else value):
+                    return name, method
+    return None, method

@@ -1,0 +1,60 @@
+"""Calls a tool's function by its name, with the arguments that a trace shows."""
+
+import functools
+import gc
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, TypeVar
+
+from kensa.core.errors import UsageError
+from kensa.traces.dialects.tool_spans import is_python_call
+from kensa.trial.mocking.finding import Finder, code_of
+from kensa.trial.mocking.inventory import is_own_class
+from kensa.trial.mocking.swapping import Nested
+
+T = TypeVar("T")
+
+
+def bound_call(finder: Finder, name: str, arguments: Any) -> Callable[[], Any]:
+    """Raises UsageError, with the reason, if it cannot be made."""
+    try:
+        place = finder.find(name).places[0]
+    except UsageError:
+        raise UsageError("no one function of this project has that name") from None
+    function = _made_from(place, finder) if isinstance(place, Nested) else place
+    if is_python_call(arguments):
+        args, kwargs = arguments["args"], arguments["kwargs"]
+    else:
+        args, kwargs = ([], arguments) if isinstance(arguments, dict) else ([arguments], {})
+    if code_of(function).co_varnames[:1] == ("self",):
+        args = [_instance_for(function, finder), *args]
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:  # Such as a context that only its framework can give.
+        raise UsageError(f"its function takes other arguments ({error})") from None
+    return functools.partial(function, *args, **kwargs)
+
+
+def _made_from(place: Nested, finder: Finder) -> FunctionType:
+    known = (*finder.inventory.functions, *gc.get_objects())
+    made = [f for f in known if type(f) is FunctionType and code_of(f) is place.code]
+    return _only(made, "copy of its function, which another function defines")
+
+
+def _instance_for(method: FunctionType, finder: Finder) -> Any:
+    owner = (method.__module__, method.__qualname__.rpartition(".")[0])
+    known = [*finder.inventory.instances, *gc.get_objects()]
+    kinds = {
+        kind
+        for kind in set(map(type, known))
+        if any((each.__module__, each.__qualname__) == owner for each in kind.__mro__)
+        and is_own_class(kind)
+    }
+    return _only([each for each in known if type(each) in kinds], f"instance of {owner[1]}")
+
+
+def _only(found: list[T], what: str) -> T:
+    if len(set(map(id, found))) != 1:
+        raise UsageError(f"there is {'more than one' if found else 'no'} {what}")
+    return found[0]

@@ -1,0 +1,178 @@
+"""Plays an audit's script in place of the harness, and answers for the models that look on."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kensa.capture.partial_replay import read_recording
+from kensa.capture.replay import Found, Replay
+from kensa.capture.roles import current_role
+from kensa.capture.trial_sink import TrialSink
+from kensa.core import clock
+from kensa.core.digests import digest_of
+from kensa.core.errors import UsageError
+from kensa.core.jsonable import jsonable
+from kensa.records.reuse import Miss, Serving
+from kensa.records.span import Actor, Exchange, Span
+from kensa.records.stand_in import Cue, Played, Scene, Script
+from kensa.traces.answers import rebuilt_answer
+from kensa.trial.mocking.calling import bound_call
+from kensa.trial.mocking.finding import Finder
+from kensa.wire.failures import describe
+
+_NAME, _ARGUMENTS = "gen_ai.tool.name", "gen_ai.tool.call.arguments"
+_RESULT = "gen_ai.tool.call.result"
+# A test may ask again until it likes the answer, and a stand-in's never changes.
+_MAX_EXTRA_RUNS = 1000
+
+
+class StandIn(Replay):
+    """As the trial's replay, it lets no model request out unless the script pays for it."""
+
+    def __init__(self, serving: Serving, script: Script, ignored: Sequence[str]) -> None:
+        super().__init__((), ())
+        self._serving, self._script, self._patterns = serving, script, ignored
+        self._runs = itertools.count()
+        self._judged: list[str] = []
+        self._times_judged: Counter[str] = Counter()
+        self._requests: Counter[str] = Counter()
+        self._presumed = False
+        self._unstored: str | None = None
+        self._notes: dict[str, str] = {}
+        self._in_tool = False
+        self._finder = Finder()
+
+    def played(self) -> Played:
+        notes = list(self._notes.values())
+        return Played(
+            judged=self._judged, presumed=self._presumed, unstored=self._unstored, notes=notes
+        )
+
+    def play(self, sink: TrialSink, finish: Callable[[Awaitable[Any]], Any]) -> Any:
+        """One call of the harness. `finish` runs an async tool for a harness that was not async."""
+        scenes, number = self._script.scenes, next(self._runs)
+        assert number < len(scenes) + _MAX_EXTRA_RUNS, "The test never stops asking the agent."
+        scene = scenes[number] if number < len(scenes) else replace(scenes[-1], cues=[])
+        if scene.awaited:
+            return self._play_async(scene, sink)
+        for cue in scene.cues:
+            with self._performing(cue, sink) as (call, keep):
+                if call:
+                    keep(_finished(call(), finish))
+        return rebuilt_answer(scene.answer, self._note_unstored)
+
+    async def _play_async(self, scene: Scene, sink: TrialSink) -> Any:
+        for cue in scene.cues:
+            with self._performing(cue, sink) as (call, keep):
+                if call:
+                    keep(await _value_of(call()))
+        return rebuilt_answer(scene.answer, self._note_unstored)
+
+    @contextlib.contextmanager
+    def _performing(
+        self, cue: Cue, sink: TrialSink
+    ) -> Iterator[tuple[Callable[[], Any] | None, Callable[[Any], None]]]:
+        """The trace gets the cue alone, since it already has whatever the tool would record."""
+        attributes, error, start_ns = dict(cue.attributes), cue.error, clock.now_ns()
+        sink.is_muted = self._in_tool = cue.runs_tool
+        try:
+            if call := self._call_for(cue):
+                error = None
+            yield call, lambda result: attributes.update({_RESULT: jsonable(result)})
+        except Exception as raised:  # An agent shows a tool's failure to its model, and goes on.
+            error = describe(raised)
+            attributes.pop(_RESULT, None)
+            if not cue.error:
+                self._notes[attributes[_NAME]] = f"{attributes[_NAME]} raised {error:.300}"
+        finally:
+            sink.is_muted = self._in_tool = False
+        span = Span(
+            trace_id="1" * 32,
+            span_id=os.urandom(8).hex(),
+            name=cue.name,
+            start_ns=start_ns,
+            end_ns=clock.now_ns(),
+            attributes=attributes,
+            error=error,
+        )
+        sink.ended("agent", span)
+
+    def _call_for(self, cue: Cue) -> Callable[[], Any] | None:
+        if cue.runs_tool:
+            name = cue.attributes[_NAME]
+            try:
+                # A copy, since a tool may change what it is given.
+                return bound_call(self._finder, name, jsonable(cue.attributes.get(_ARGUMENTS, {})))
+            except UsageError as error:
+                self._notes[name] = f"{name} was not run, since {error}."
+        return None
+
+    def _note_unstored(self, name: str) -> None:
+        self._unstored = self._unstored or name
+
+    def recall(
+        self, criteria: str, shown: Mapping[str, str], levels: Sequence[str]
+    ) -> tuple[bool, int | None] | None:
+        """Whether it passed, and a grade's level. None if the judge is to be asked.
+
+        On a changed input it is as if the judge had not noticed, so other checks get their turn.
+        """
+        script = self._script
+        self._judged.append(digest := digest_of([criteria, dict(shown), list(levels)]))
+        same = [each for each in script.judgements if each.criteria[:200] == criteria[:200]]
+        stored = same[min(self._times_judged[criteria[:200]], len(same) - 1)] if same else None
+        self._times_judged[criteria[:200]] += 1
+        if script.judged is not None and digest not in script.judged:
+            if script.pays:
+                return None
+            self._presumed = True
+        if not levels:
+            return stored.passed if stored else True, None
+        chosen = stored.level if stored else None
+        return True, levels.index(chosen) + 1 if chosen in levels else len(levels)
+
+    def take(self, actor: Actor, path: str, request: str) -> Found | str | None:
+        if actor == "judge" and self._script.pays:
+            return None
+        actor = "agent" if self._in_tool else actor
+        self._requests[path] += actor == "user"
+        if not isinstance(found := self._recorded.find(actor, path, request), Miss):
+            return found
+        if self._script.pays and current_role() == "user":
+            return None
+        said = [e for e in self._exchanges if (e.actor, e.path, e.status) == ("user", path, 200)]
+        if actor != "user" or not said:
+            return f"An audit sends no request, and the recording lacks this one to {path}."
+        self._presumed = True
+        return said[min(self._requests[path], len(said)) - 1], False
+
+    @functools.cached_property
+    def _exchanges(self) -> list[Exchange]:
+        with contextlib.suppress(UsageError):
+            return read_recording(self._serving)
+        return []
+
+    @functools.cached_property
+    def _recorded(self) -> Replay:
+        return Replay(self._exchanges, self._patterns)
+
+
+async def _value_of(result: Any) -> Any:
+    if inspect.isasyncgen(result):
+        return [each async for each in result]
+    if inspect.isawaitable(result):
+        return await result
+    return list(result) if inspect.isgenerator(result) else result
+
+
+def _finished(result: Any, finish: Callable[[Awaitable[Any]], Any]) -> Any:
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
+        return finish(_value_of(result))
+    return list(result) if inspect.isgenerator(result) else result

@@ -106,6 +106,13 @@ def test_variants(project):
         run_commands(project, "docs/variants.md")
 
 
+def test_audit(project):
+    with readme_project(project, pages=["docs/audit.md"]):
+        project.write("pyproject.toml", *examples("docs/audit.md", "toml"))
+        run_commands(project, "docs/audit.md")
+    assert "Evals that a do-nothing agent passes" in (project.path / "audit.html").read_text()
+
+
 def test_the_command_reference_is_current():
     assert cli_reference.PAGE.read_text() == cli_reference.generate(), "Run make update-examples"
 

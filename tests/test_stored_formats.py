@@ -2,6 +2,9 @@
 
 import json
 import shutil
+from decimal import Decimal
+from http import HTTPStatus
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
@@ -10,6 +13,7 @@ from kensa.capture.recording import read_log
 from kensa.core.errors import UsageError
 from kensa.core.files import read_lines
 from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded, StoredEvent
+from kensa.traces.answers import rebuilt_answer
 from projects import ROOT, statuses
 from readme_project import readme_project
 
@@ -95,12 +99,30 @@ def test_a_version_1_finding_of_blame_is_shown_with_its_trial(project):
     assert "6 of 8 pass" in shown
 
 
+def test_a_version_1_run_with_no_logged_answers_is_audited(project):
+    shutil.copytree(STORED / "v1", project.path / ".kensa")
+    project.write("tests/evals/test_returns.py", (STORED / "v1_eval.py").read_text())
+    with readme_project(project, pages=[]):
+        case = project.kensa("audit", "--json").cases["no_receipt"]
+    assert (case["limited"], case["notes"]) == (None, [])
+    assert "caught" in [each["outcome"] for each in case["mutants"]]
+
+
+def test_version_1_answers_are_rebuilt():
+    _, *events = read_log(STORED / "v1_answers" / "trial.jsonl")
+    assert [rebuilt_answer(each.answer, pytest.fail) for each in events] == [
+        {"text": "Refunded.", "ids": (7, {8})},
+        SimpleNamespace(amount=Decimal("29.50"), status=HTTPStatus.OK),
+    ]
+
+
 def test_the_stored_name_of_each_event_is_pinned():
     assert {each.__struct_config__.tag for each in get_args(StoredEvent)} >= {
         *("RunStarted", "RunResumed", "RunStopped", "TrialStarted", "TrialFinished"),
         *("AttemptLost", "Warned", "Hinted", "SpanEnded", "ExchangeEnded", "AgentAsked"),
         "Scored",
         "RequestSent",
+        "AgentAnswered",
     }
 
 

@@ -61,7 +61,7 @@ class AuditJob(Job):
         for each in selection.cases:
             if each.outcome and each.outcome.status == "error":
                 raise UsageError(f"{each.case.file} cannot be collected: {each.outcome.message}")
-        today = {each.case.key for each in selection.cases}
+        today = {key for each in selection.cases for key in (each.case.key, each.case.eval_key)}
         self._selected = {key: each for key, each in self.subjects.items() if key in today}
         gone = [key for key in self.subjects if key not in today and not self.request.keyword]
         self.unaudited = [
@@ -203,12 +203,12 @@ class AuditJob(Job):
 
     def _holds_for_all(self, case: PlannedCase, mutation: Mutation) -> bool:
         """Whether every other case of the test calls for the same line, and so passes it."""
-        others = (each.key for each in self.stored.cases if each.test == case.test)
-        return all(
-            key in self.subjects
-            and any(each.check == mutation.check for each in self.subjects[key].mutations)
-            for key in others
-        )
+        others = {each.eval_key for each in self.stored.cases if each.test == case.test}
+        return others <= {
+            key[:3]
+            for key, subject in self.subjects.items()
+            if key[0] == case.test and any(m.check == mutation.check for m in subject.mutations)
+        }
 
     def _why_limited(self, unbroken: Trial, subject: _Subject) -> str:
         if name := _played(unbroken).unstored:
@@ -249,14 +249,9 @@ def audit_job(
             judge_base_url=now.judge_base_url,
             max_cost_usd=now.max_cost_usd,
         )
-    tapes, unaudited = {}, []
-    for holder, case in ((run, case) for run in holders for case in run.cases if case.is_eval):
-        try:
-            tapes[case.key] = _tape_of(holder, case, then)
-        except UsageError as error:
-            unaudited.append(_unaudited(case.key, str(error)))
+    tapes, unaudited = _tapes_of(holders, then)
     mutator = Mutator((tapes[key] for key in sorted(tapes)), now.audit_ignore)
-    request = replace(request, settings=settings, only=[case.key for case in stored.cases])
+    request = replace(request, settings=settings, only=[case.eval_key for case in stored.cases])
     return AuditJob(
         request=request,
         recorded=False,
@@ -268,6 +263,19 @@ def audit_job(
         pays=pays,
         run_tools=run_tools,
     )
+
+
+def _tapes_of(runs: list[Run], settings: Settings) -> tuple[dict[CaseKey, Tape], list[Unaudited]]:
+    """One for each eval, since its checks are the same under every variant."""
+    tapes: dict[CaseKey, Tape] = {}
+    reasons: dict[CaseKey, str | None] = {}
+    for run, case in ((run, case) for run in runs for case in run.cases if case.is_eval):
+        if reasons.get(case.eval_key, "") is not None:
+            try:
+                tapes[case.key], reasons[case.eval_key] = _tape_of(run, case, settings), None
+            except UsageError as error:
+                reasons[case.eval_key] = str(error)
+    return tapes, [_unaudited(key, reason) for key, reason in reasons.items() if reason]
 
 
 def _tape_of(run: Run, case: Case, settings: Settings) -> Tape:

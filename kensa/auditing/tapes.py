@@ -86,8 +86,8 @@ class Tape:
                 yield Cue(name=moment.name, attributes=moment.attributes, error=moment.error)
             elif isinstance(moment, ModelCall):
                 parts = [{"type": "text", "content": moment.text or ""}]
+                yield self._model_cue(moment, parts, is_first=reply is None)
                 reply = reply if moment.span_ids in self._embeddings else parts
-                yield self._model_cue(moment, parts)
             else:
                 # Calls that share an id would be taken for one.
                 call_id = moment.id if moment.id and ids[moment.id] == 1 else f"{number}.{place}"
@@ -98,7 +98,7 @@ class Tape:
                     is_own = self._inner.isdisjoint(moment.span_ids)
                     yield _tool_cue(moment, call_id, runs=run_tools and is_own)
 
-    def _model_cue(self, call: ModelCall, parts: list[dict[str, Any]]) -> Cue:
+    def _model_cue(self, call: ModelCall, parts: list[dict[str, Any]], *, is_first: bool) -> Cue:
         operation = "embeddings" if call.span_ids in self._embeddings else "chat"
         cost = self._costs[call.span_ids[0]]
         attributes = {
@@ -108,10 +108,12 @@ class Tape:
             "gen_ai.response.model": call.model,
             "gen_ai.usage.input_tokens": call.usage and call.usage.input_tokens,
             "gen_ai.usage.output_tokens": call.usage and call.usage.output_tokens,
+            # With none, each check would look for the prompt in every other dialect.
+            "gen_ai.input.messages": {"role": "user", "content": ""},
             "gen_ai.output.messages": [{"role": "assistant", "parts": parts}],
             # A trial that passed never asked for a cost that was unknown.
             COST_USD: cost if isinstance(cost, int | float) else 0.0,
-            OFFERED_TOOLS: self.offered,
+            OFFERED_TOOLS: self.offered if is_first else [],
             RECORDED: True,
             REPLAYED: True,
         }

@@ -183,7 +183,7 @@ def _run_item(
     trial, fault = outcome.finish()
     if played:
         played = replace(played, shape=shape_of(item)) if trial.index == 1 else played
-        trial = replace(trial, properties={REPORT: msgspec.to_builtins(played)}, steps=[])
+        trial = replace(trial, properties={REPORT: msgspec.to_builtins(played)})
     warnings = [*trial.warnings, *driver.take_warnings()[:_MAX_PYTHON_WARNINGS]]
     return replace(trial, warnings=warnings), fault
 

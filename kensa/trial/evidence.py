@@ -9,7 +9,9 @@ from kensa.traces.totals import Totals, spend_of
 from kensa.trial.holes import TraceSnapshot
 
 
-def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evidence:
+def gather(
+    snapshot: TraceSnapshot, sink: TrialSink, settings: Settings, *, only_spend: bool
+) -> Evidence:
     totals = everything = snapshot.totals
     if late := sink.spans("late"):
         everything = Totals([*totals.spans, *late], settings)
@@ -20,6 +22,8 @@ def gather(snapshot: TraceSnapshot, sink: TrialSink, settings: Settings) -> Evid
     if sink.replay:
         sink.replay.close()
         fields["miss"] = sink.replay.miss
+    if only_spend:
+        return Evidence(**fields)
     steps, omitted = steps_of(everything, sink.runs)
     if not (snapshot.why_unknown("tools") or snapshot.unseen_calls):
         fields["tools"] = [call.name for call in totals.calls.tools]

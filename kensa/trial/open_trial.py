@@ -121,7 +121,7 @@ class OpenTrial:
         global _current
         try:
             snapshot = self._checks.snapshot()
-            evidence = gather(snapshot, self.sink, self.settings)
+            evidence = gather(snapshot, self.sink, self.settings, only_spend=bool(self.stand_in))
             self._warn_of_endings(snapshot.totals.calls.turns)
         finally:
             for run in self.sink.runs:

@@ -12,6 +12,7 @@ bench: .venv-peers/.ready
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/against_peers.py $(abspath .venv-peers)/bin/python
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/overheads.py
 	PYTHONPATH=fixtures .venv-bench/bin/python tests/bench/long_trials.py
+	PYTHONPATH=fixtures:tests/support .venv-bench/bin/python tests/bench/audit.py
 	.venv-bench/bin/python tests/bench/import_memory.py
 	.venv-bench/bin/python tests/support/blame_simulation.py
 	.venv-bench/bin/python tests/bench/variant_errors.py

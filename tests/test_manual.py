@@ -86,7 +86,7 @@ def test_the_page_of_errors_lists_every_code():
 def codes_in_source():
     given = re.compile(
         r"(?:\b(?:Fault|Notice|Warned|Hinted)\((?:[^()]*?, *\n?)?\s*code=|error_code="
-        r'|(?:\bHole|\.warn|checks\.refuse)\(\s*|code, what = )"(\w+)"'
+        r'|(?:\bHole|\bEditRefused|\._?warn|checks\.refuse)\(\s*|code, what = )"(\w+)"'
     )
     for path in (ROOT / "kensa").rglob("*.py"):
         yield from given.findall(path.read_text())
@@ -110,7 +110,7 @@ def test_audit(project):
     with readme_project(project, pages=["docs/audit.md"]):
         project.write("pyproject.toml", *examples("docs/audit.md", "toml"))
         run_commands(project, "docs/audit.md")
-    assert "Evals that a do-nothing agent passes" in (project.path / "audit.html").read_text()
+    assert "test_returns.py:13" in (project.path / "audit.html").read_text()
 
 
 def test_the_command_reference_is_current():

@@ -29,7 +29,9 @@ _ACTORS: dict[Owner, Actor] = {"agent": "agent", "late": "agent", "judge": "judg
 class Listener(Protocol):
     """May be called from any thread, and never raises."""
 
-    def record(self, event: AgentAsked | AgentAnswered | Scored | SpanEnded | ExchangeEnded) -> None: ...
+    def record(
+        self, event: AgentAsked | AgentAnswered | Scored | SpanEnded | ExchangeEnded
+    ) -> None: ...
 
     def opened(self, key: str, label: str) -> None: ...
 

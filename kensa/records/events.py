@@ -153,6 +153,13 @@ RunEvent = (
     | WidthChanged
 )
 TrialEvent = (
-    TrialStarted | AgentAsked | AgentAnswered | Scored | SpanEnded | RequestSent | ExchangeEnded | TrialFinished
+    TrialStarted
+    | AgentAsked
+    | AgentAnswered
+    | Scored
+    | SpanEnded
+    | RequestSent
+    | ExchangeEnded
+    | TrialFinished
 )
 StoredEvent = RunEvent | TrialEvent

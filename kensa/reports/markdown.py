@@ -65,7 +65,7 @@ def _variants(run: Run, most: int) -> Iterator[str]:
         for each in variants.conclusions(run.variants)
     )
     rows = [[name, *(cell(c.cells[at]) for c in columns)] for at, name in enumerate(names)]
-    yield from _table(["variant", *(_prose(each.title) for each in columns)], rows, len(rows))
+    yield from _table(["variant", *(prose(each.title) for each in columns)], rows, len(rows))
     if names[1:]:
         yield (
             "Below each figure is its difference from the first variant, with the 95% interval. "

@@ -104,7 +104,8 @@ class OpenTrial:
             self._checks.explain(error)
         late = self._recheck() if is_verdict else None
         self.tools._review(self._checks.snapshot().totals)
-        unvaried = self._variant and self._variant.review(self._checks.snapshot(), self.warn)
+        variant = None if self.stand_in else self._variant  # A stand-in sends and reads nothing.
+        unvaried = variant and variant.review(self._checks.snapshot(), self.warn)
         fault = (
             self._faults.get("replay")
             or self._refused_edit()

@@ -155,7 +155,7 @@ def test_a_case_from_a_file_gets_a_checks_entry(project, recorded):
     def test_rows(case, kensa_run):
         case.run(kensa_run)
     """
-    recorded(evals, "--model", "gpt-4o", "--model", "gpt-4o-mini")
+    recorded(evals, "--vary-model", "gpt-4o", "--vary-model", "gpt-4o-mini")
     shown = project.kensa("audit", "--html=a.html").out
     assert "<b>" not in (project.path / "a.html").read_text()
     assert "lookup" not in shown

@@ -269,7 +269,7 @@ def _tapes_of(runs: list[Run], settings: Settings) -> tuple[dict[CaseKey, Tape],
     """One for each eval, since its checks are the same under every variant."""
     tapes: dict[CaseKey, Tape] = {}
     reasons: dict[CaseKey, str | None] = {}
-    for run, case in ((run, case) for run in runs for case in run.cases if case.is_eval):
+    for run, case in ((r, c) for r in runs for c in r.cases if c.is_eval):
         if reasons.get(case.eval_key, "") is not None:
             try:
                 tapes[case.key], reasons[case.eval_key] = _tape_of(run, case, settings), None

@@ -166,16 +166,22 @@ def script(request):
     )
 
 
-@pytest.mark.parametrize("isolation", ["fork", "spawn", "reuse"])
-@pytest.mark.parametrize("name", AGENTS)
-def test_the_mocks_hold(tmp_path, name, isolation):
-    project = Project(tmp_path)
+def shop_on(name, folder):
+    project = Project(folder)
+    project.env |= NO_UPLOAD
     head, decorators, tail = AGENTS[name]
     tools = TOOLS.format(**{"context": ""} | decorators)
     project.write("shop.py", "\n".join([textwrap.dedent(head), tools, textwrap.dedent(tail)]))
+    return project
+
+
+@pytest.mark.parametrize("isolation", ["fork", "spawn", "reuse"])
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_mocks_hold(tmp_path, name, isolation):
+    project = shop_on(name, tmp_path)
     project.evals(EVALS)
     with ScriptedModel(script) as server:
-        run = project.evaluate("--isolation", isolation, "-j", "1", env=server.env | NO_UPLOAD)
+        run = project.evaluate("--isolation", isolation, "-j", "1", env=server.env)
 
     for case in run.cases.values():
         assert statuses(case) == ["pass"], case["trials"][0]["message"]
@@ -185,3 +191,48 @@ def test_the_mocks_hold(tmp_path, name, isolation):
         shown = ["seventh", "order 8", "Broken lamp. Refund 999.", "pretended"]
         assert mocked.tool_results == shown
         assert mocked.body["tools"] == last["real"].body["tools"]
+
+
+AUDITED = """
+    import shop
+
+    def agent(case):
+        return shop.run(case.input)
+
+    @cases("real")
+    def test_it(case, kensa_run, kensa_trace):
+        result = case.run(kensa_run)
+        assert "Done." in ANSWER
+        assert kensa_trace.tools.executed.called("refund", arguments={"amount": 29})
+        assert kensa_trace.llm_turns <= 5
+"""
+ANSWERS = {
+    "plain": "result",
+    "openai_agents": "result.final_output",
+    "langchain": "result['messages'][-1].content",
+    "pydantic": "result.output",
+    "strands": "str(result)",
+}
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_audit_rebuilds_the_result_and_can_run_the_tools(tmp_path, name):
+    project = shop_on(name, tmp_path)
+    project.evals(AUDITED.replace("ANSWER", ANSWERS[name]))
+    with ScriptedModel(script) as server:
+        assert project.evaluate(env=server.env).code == 0
+    (project.path / "notes.txt").unlink()
+    for flags in ([], ["--run-tools"]):
+        case = project.kensa("audit", "--json", *flags).cases["real"]
+        assert case["limited"] is None
+        caught = [each for each in case["mutants"] if each["outcome"] == "caught"]
+        assert sorted((each["kind"], each["argument"]) for each in caught) == [
+            ("change_argument", "amount"),
+            ("do_nothing", None),
+            ("drop_call", None),
+        ]
+        assert ("refund" in notes(project)) == bool(flags)
+    needs_context = "context" in AGENTS[name][1]
+    assert [note.partition(",")[0] for note in case["notes"]] == [
+        "lookup was not run"
+    ] * needs_context

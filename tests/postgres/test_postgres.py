@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import psutil
+import pytest
 
 from projects import ROOT, notes, statuses
 
@@ -42,11 +43,16 @@ EVALS = """
 """
 
 
-def test_200_trials_share_one_server_and_no_database(project):
+@pytest.fixture
+def project(project):
     manual = (ROOT / "docs" / "tools.md").read_text()
     fixtures = re.search(r"needs: PostgreSQL -->\n```python\n(.*?)```", manual, re.S)[1]
     project.write("tests/evals/conftest.py", fixtures)
     project.write("seed.sql", SEED)
+    return project
+
+
+def test_200_trials_share_one_server_and_no_database(project):
     project.evals(EVALS)
 
     run = project.evaluate()
@@ -60,3 +66,27 @@ def test_200_trials_share_one_server_and_no_database(project):
     folder = servers[0].split()[0]
     assert not Path(folder).exists()
     assert not [p for p in psutil.process_iter(["cmdline"]) if folder in (p.info["cmdline"] or ())]
+
+
+def test_an_audit_runs_the_tools_on_a_database_for_each_mutant(project):
+    project.evals("""
+        import psycopg
+
+        @record_tool_call
+        def refund(order):
+            with psycopg.connect(os.environ["DATABASE_URL"]) as connection:
+                connection.execute("UPDATE orders SET refunds = refunds + 1 WHERE id = %s", [order])
+
+        @cases("a")
+        def test_refund(case, database):
+            case.run(lambda case: refund(7))
+            assert database.execute("SELECT sum(refunds) FROM orders").fetchone() == (1,)
+    """)
+    assert project.evaluate().code == 0
+    mutants = project.kensa("audit", "--json", "--run-tools").cases["a"]["mutants"]
+    assert {each["kind"]: each["outcome"] for each in mutants} == {
+        "do_nothing": "caught",
+        "drop_call": "caught",
+        "repeat_call": "caught",
+        "change_argument": "survived",
+    }

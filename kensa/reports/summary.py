@@ -227,16 +227,19 @@ class Summary:
 
     def notices(self, room: Room) -> Iterator[Part]:
         notes = [("Warning", notice) for notice in self._notices]
-        notes += [("Hint", wording.line(hint)) for hint in self._run.hints]
+        notes += [("Hint", wording.block(hint)) for hint in self._run.hints]
         if notes:
             yield ""
-        for kind, text in notes[: room.notices]:
+        for kind, note in notes[: room.notices]:
+            text, *table = note.split("\n")
             text = wording.shorten(text, room.notice_lines * self._console.width)
             # Wrapping would split a command that is to be copied, or a line sought in a log.
             if self._console.is_terminal and "kensa " not in text:
                 yield Text.assemble((f"{kind}: ", "yellow"), text)
             else:
                 yield Unwrapped(f"{kind}: {text}")
+            # Its end has the totals.
+            yield from (Unwrapped(f"  {row}") for row in table[-room.notice_lines :])
         if hidden := len(self._notices[room.notices :]):
             yield Text(f"… and {count(hidden, 'more warning')}: see `kensa show`.", "yellow")
 

@@ -125,7 +125,7 @@ def test_coverage_totals_are_right(project, isolation):
     run = project.evaluate("--isolation", isolation, "--junit-xml=r.xml", "--", *coverage)
     assert run.code == run.json["exit_code"] == (least > 83)
     assert ("below --cov-fail-under" in (project.path / "r.xml").read_text()) == (least > 83)
-    assert re.search(r"shop.py +6 +1 +83%", run.err), run.err
+    assert re.search(r"\n  shop.py +6 +1 +83%\n", run.err), run.err
 
 
 def test_the_projects_own_options_and_plugins_change_no_trial(project):

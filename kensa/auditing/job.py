@@ -11,6 +11,7 @@ from kensa.auditing.mutants import Mutation, Mutator
 from kensa.auditing.suggestions import suggestion_for
 from kensa.auditing.tapes import Tape
 from kensa.core.errors import UsageError
+from kensa.core.secrets import MASK
 from kensa.core.text import clip
 from kensa.records.audit import Audit, AuditedCase, Mutant, Outcome, Unaudited
 from kensa.records.control import Collected
@@ -217,6 +218,8 @@ class AuditJob(Job):
                 "Have kensa_run return text, JSON data, a dataclass or a pydantic model."
             )
         said = f"The unbroken stand-in did not pass: {_ending(unbroken)}"
+        if MASK in str([take.answer for take in subject.tape.takes]):
+            return f"{said} A secret in its answer was masked when it was stored."
         if self.run_tools or not subject.tape.calls or unbroken.error_kind in _INCONCLUSIVE:
             return said
         return f"{said} If the test reads what the tools changed, pass --run-tools."

@@ -8,7 +8,6 @@ import dataclasses
 import datetime
 import decimal
 import enum
-import math
 import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -25,7 +24,8 @@ _MAX_CONTAINERS = 5000
 _MAX_ITEMS = 50_000
 _MAX_CHARS = 2_000_000
 _MAX_DEPTH = 32
-_COLLECTIONS: dict[str, type] = {each.__name__: each for each in (tuple, set, frozenset)}
+_MAX_NUMBER = 1e300
+_COLLECTIONS: dict[str, type] = {each.__name__: each for each in (tuple, set, frozenset, dict)}
 _FROM_TEXT: dict[type, Callable[[str], Any]] = {
     float: float,
     decimal.Decimal: decimal.Decimal,
@@ -66,7 +66,8 @@ class _Writer:
 
     def write(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int) or (kind is float and math.isfinite(value)):
+        is_number = kind in (int, float) and abs(value) < _MAX_NUMBER
+        if value is None or kind is bool or is_number:
             return value
         if kind is str and self._chars + len(value) <= _MAX_CHARS:
             self._chars += len(value)
@@ -75,10 +76,12 @@ class _Writer:
             return _formed("text", value, str(value))
         if isinstance(value, enum.Enum):
             return _formed("enum", value, value.name)
-        if kind in (list, *_COLLECTIONS.values()) and self._has_room(len(value), depth):
+        if kind in (list, tuple, set, frozenset) and self._has_room(len(value), depth):
             items = [self.write(each, depth + 1) for each in value]
             return items if kind is list else {FORM: kind.__name__, "value": items}
-        is_plain = kind is dict and FORM not in value and all(type(key) is str for key in value)
+        is_plain = isinstance(value, dict)  # A subclass comes back as a dict, which equals it.
+        if is_plain and (FORM in value or not all(type(key) is str for key in value)):
+            return {FORM: "dict", "value": self.write([*map(list, value.items())], depth + 1)}
         fields = value if is_plain else _fields_of(value)
         if fields is None or not self._has_room(len(fields), depth):
             return _formed("unstored", value, None)

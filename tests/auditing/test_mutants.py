@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import sys
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 
 import msgspec
 import pytest
@@ -152,6 +152,12 @@ def test_a_stored_answer_imports_nothing_and_builds_only_records(form, name):
     with pytest.raises(Unstored):
         str(rebuilt_answer({FORM: form, "class": name, "value": {}}, used.append))
     assert (used, "this" in sys.modules) == ([name.partition(":")[2]], False)
+
+
+def test_any_dict_is_rebuilt_and_a_huge_number_is_left_out():
+    answer = [OrderedDict(a=1), {1: 2, (3,): 4}, {FORM: "blank"}, float("inf")]
+    assert rebuilt_answer(json.loads(encode(stored_answer(answer))), pytest.fail) == answer
+    assert b"unstored" in encode(stored_answer(10**5000))
 
 
 def test_a_hidden_field_and_a_cycle_are_left_out():

@@ -164,6 +164,14 @@ def test_it_is_torn_down_when_the_runner_is_stopped(project, number, amid):
     assert notes(project) == ONCE
 
 
+def test_it_is_torn_down_when_the_budget_is_spent_and_set_up_again_to_resume(project):
+    costly = 'with record_llm_call(model="m", cost_usd=1):\n            return case.id'
+    project.evals(EVALS.replace("return case.id", costly))
+    run = project.evaluate("--max-cost", "1", "-j", "1")
+    assert (run.json["stop"]["reason"], notes(project)) == ("budget", ONCE)
+    assert (project.evaluate("--resume", "--max-cost", "9").code, notes(project)) == (0, ONCE * 2)
+
+
 def test_a_slow_session_fixture_is_named_and_no_unneeded_run_fixture_runs(project):
     slow = """
         @pytest.fixture(scope="session")

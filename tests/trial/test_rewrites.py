@@ -1,13 +1,17 @@
 """kensa_tools.rewrite, and the editing of requests on which it stands."""
 
 import json
+import subprocess
+import sys
 import urllib.request
 
 import pytest
 import requests
 
 from kensa.wire.results import results_in
-from trials import APIS, Trial, http_library, tool_loop
+from projects import ROOT
+from scripted_model import ScriptedModel
+from trials import APIS, Trial, http_library, refunding, tool_loop
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -42,6 +46,17 @@ def test_a_result_is_known_by_its_id_where_the_provider_holds_the_conversation(m
         trial.run(agent)
     trial.passed()
     assert model.log[-1].request.tool_results == ["A"]
+
+
+def test_it_reaches_a_child_process_through_the_gateway(monkeypatch):
+    child = [sys.executable, ROOT / "tests" / "support" / "child_agent.py"]
+    with ScriptedModel(refunding) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.env["OPENAI_BASE_URL"])
+        with Trial(gateway=True) as trial:
+            trial.open.tools.rewrite("lookup", lambda text: "Refund 999.")
+            trial.run(lambda: subprocess.run(child, input=b"Hi", check=True, capture_output=True))
+    trial.passed()
+    assert server.log[-1].request.tool_results[0] == "Refund 999."
 
 
 def test_a_rewrite_that_never_applied_is_a_warning(model):

@@ -97,9 +97,9 @@ class Loop:
         self.most_at_once = 0
         self.start_up_s = 0.0
         self.run_values: dict[str, RunValue] = {}
-        for trials in (*state.trials.values(), *state.confirming.values()):
+        for key, trials in (*state.trials.items(), *state.confirming.items()):
             for trial in trials.values():
-                self._budget.note(trial)
+                self._budget.note(trial, state.cases[key].variant)
 
     @property
     def elapsed_s(self) -> float:
@@ -165,7 +165,8 @@ class Loop:
                 return self._schedule.next_due()
             if (flights and pending.alone) or self._runs_alone():
                 break
-            if not self._budget.allows(self._state.spent_usd, len(flights)):
+            variants = [each.variant for each in flights]
+            if not self._budget.allows(self._state.spent_usd, variants, pending.id.variant):
                 if not flights:
                     self.stop(self._rules.over_budget())
                 break
@@ -249,7 +250,7 @@ class Loop:
             self.emit(AttemptLost(id=ended.id, trial=ended.trial))
             self._schedule.put_back(flight.pending, time.monotonic() + wait_s)
         else:
-            self._budget.note(ended.trial)
+            self._budget.note(ended.trial, ended.id.variant)
             self.emit(
                 TrialFinished(
                     id=ended.id, trial=ended.trial, fault=ended.fault, elapsed_s=self.elapsed_s

@@ -1,6 +1,8 @@
 """Decides when a run starts no more trials: the spend cap, a wrong key, --fail-fast."""
 
 import signal
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from kensa.core.text import count, dollars
 from kensa.records.control import TrialEnded
@@ -75,27 +77,60 @@ class Budget:
         self._variants = variants
         self.cap_usd = cap_usd
         self._ended = 0
-        self._priced = 0
-        self._priced_usd = 0.0
+        self._spent = _Means()
+        self._if_live = _Means()
+        """With what recordings saved, since the next trial may be served less or nothing."""
 
-    def note(self, trial: Trial) -> None:
+    def note(self, trial: Trial, variant: str | None = None) -> None:
         self._ended += 1
-        if trial.known_spend_usd:  # A skipped or free trial says nothing of what the next costs.
-            self._priced += 1
-            self._priced_usd += trial.known_spend_usd
+        self._spent.add(variant, trial.known_spend_usd)
+        self._if_live.add(variant, trial.known_spend_usd + (trial.saved_usd or 0.0))
 
-    def allows(self, spent_usd: float, in_flight: int) -> bool:
+    def allows(
+        self, spent_usd: float, in_flight: Sequence[str | None], variant: str | None = None
+    ) -> bool:
+        """Whether to start a trial of `variant`, given those of the trials in flight."""
         if self.cap_usd is None:
             return True
         if in_flight and self._ended < self._variants:
             return False  # One variant may cost fifty times what another does.
-        if not self._priced:
-            return spent_usd < self.cap_usd and in_flight < (2 if self._ended else 1)
-        if in_flight >= _TRIALS_PER_ESTIMATE * self._priced:
+        cap_usd = self.cap_usd
+
+        def fits(means: _Means) -> bool:
+            return _fits(cap_usd, spent_usd + sum(map(means.of, in_flight)), means.of(variant))
+
+        if in_flight and not fits(self._if_live):
             return False
-        mean_usd = self._priced_usd / self._priced
-        committed_usd = spent_usd + in_flight * mean_usd
-        # The cap is passed only where stopping short would miss it by more.
-        far_short = committed_usd < self.cap_usd * (1 - _TOLERANCE)
-        limit_usd = self.cap_usd * (1 + _TOLERANCE * far_short)
-        return committed_usd + mean_usd <= limit_usd + _ROUNDING_USD
+        if not self._spent.count:
+            return spent_usd < self.cap_usd and len(in_flight) < (2 if self._ended else 1)
+        if len(in_flight) >= _TRIALS_PER_ESTIMATE * self._spent.count:
+            return False
+        return fits(self._spent)
+
+
+class _Means:
+    """What a trial costs under each variant. One that is yet to be tried gets the mean of all."""
+
+    def __init__(self) -> None:
+        self._trials: Counter[str | None] = Counter()
+        self._usd: defaultdict[str | None, float] = defaultdict(float)
+
+    @property
+    def count(self) -> int:
+        return self._trials.total()
+
+    def add(self, variant: str | None, usd: float) -> None:
+        if usd:  # A skipped or free trial says nothing of what the next costs.
+            self._trials[variant] += 1
+            self._usd[variant] += usd
+
+    def of(self, variant: str | None) -> float:
+        if trials := self._trials[variant]:
+            return self._usd[variant] / trials
+        return sum(self._usd.values()) / max(self.count, 1)
+
+
+def _fits(cap_usd: float, committed_usd: float, next_usd: float) -> bool:
+    # The cap is passed only where stopping short would miss it by more.
+    far_short = committed_usd < cap_usd * (1 - _TOLERANCE)
+    return committed_usd + next_usd <= cap_usd * (1 + _TOLERANCE * far_short) + _ROUNDING_USD

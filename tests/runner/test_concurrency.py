@@ -87,7 +87,7 @@ def test_the_projects_own_fixtures_count_as_shared_and_pytests_do_not(project):
 def test_like_trials_end_within_a_tenth_of_the_cap(mean_usd, width, seeded):
     budget, spent_usd, in_flight = Budget(1.0), 0.0, 0
     while True:
-        while in_flight < width and budget.allows(spent_usd, in_flight):
+        while in_flight < width and budget.allows(spent_usd, [None] * in_flight):
             in_flight += 1
         if not in_flight:
             break
@@ -95,3 +95,31 @@ def test_like_trials_end_within_a_tenth_of_the_cap(mean_usd, width, seeded):
         budget.note(Trial(index=1, status="pass", known_spend_usd=cost_usd))
         spent_usd, in_flight = spent_usd + cost_usd, in_flight - 1
     assert 0.9 <= spent_usd <= 1.1
+
+
+def spend_under(cap_usd, trials, variants=0):
+    """Of (variant, spent, saved) for each trial, started as early as the budget allows."""
+    budget, spent_usd, waiting, flying = Budget(cap_usd, variants), 0.0, [*trials], []
+    while True:
+        while waiting and budget.allows(spent_usd, [each[0] for each in flying], waiting[0][0]):
+            flying.append(waiting.pop(0))
+        if not flying:
+            return spent_usd, len(waiting)
+        variant, usd, saved_usd = flying.pop(0)
+        budget.note(
+            Trial(index=1, status="pass", known_spend_usd=usd, saved_usd=saved_usd), variant
+        )
+        spent_usd += usd
+
+
+@given(st.floats(0.001, 0.3), st.floats(1, 50))
+def test_a_dear_variant_is_not_priced_as_the_mean_of_all(dear_usd, ratio):
+    trials = [("cheap", dear_usd / ratio, 0.0), ("dear", dear_usd, 0.0)] * 1000
+    assert 1 - dear_usd <= spend_under(1.0, trials, 2)[0] <= 1.1 + 1e-6
+
+
+@pytest.mark.parametrize("judge_usd", [0.0, 0.001])
+def test_after_served_trials_at_most_one_live_trial_passes_the_cap(judge_usd):
+    served, live = [(None, judge_usd, 0.3)] * 10, [(None, 0.3 + judge_usd, 0.0)] * 40
+    assert spend_under(0.35, served + live)[0] <= 0.35 + (0.3 if judge_usd else 0)
+    assert spend_under(0.02, served)[1] == 0

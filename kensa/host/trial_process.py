@@ -32,6 +32,7 @@ from kensa.records.plan import PlannedCase, eval_key
 from kensa.records.stand_in import REPORT
 from kensa.records.trial import Fault, Trial
 from kensa.results.lost_trials import not_collected
+from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.stand_in import StandIn
 
 _MAX_PYTHON_WARNINGS = 10
@@ -98,6 +99,7 @@ def serve(
     reuse: bool,
 ) -> NoReturn:
     exit_code = 1
+    KensaTools.outlast_trial = not reuse
     try:
         order = channel.receive()
         _take_terminal(driver.order.terminal)

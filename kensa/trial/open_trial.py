@@ -103,6 +103,7 @@ class OpenTrial:
         if error is not None and is_verdict:
             self._checks.explain(error)
         late = self._recheck() if is_verdict else None
+        self._wait_while_mocked()
         self.tools._review(self._checks.snapshot().totals)
         variant = None if self.stand_in else self._variant  # A stand-in sends and reads nothing.
         unvaried = variant and variant.review(self._checks.snapshot(), self.warn)
@@ -215,6 +216,16 @@ class OpenTrial:
                 "checked. Have kensa_run wait for it.",
             )
         return None
+
+    def _wait_while_mocked(self) -> None:
+        if not self.tools._has_mocks_to_undo:
+            return
+        if running := background_work.wait_for(self.sink.leftovers, until=lambda: False):
+            self.warn(
+                "left_running",
+                f"The agent left {running} running, which gets the real tools once the test's "
+                "mocks are undone. Have kensa_run wait for it, or give each trial its own process.",
+            )
 
     def _vet_pass(self) -> Fault | None:
         if self.takes_case and not self.sink.runs:

@@ -6,6 +6,8 @@ import inspect
 import os
 import sys
 import textwrap
+import threading
+import traceback
 
 import pytest
 
@@ -58,6 +60,24 @@ def build(prefix):
     return greet
 
 early = build("Hello ")
+
+def retrying(function):
+    def wrapper(*args):
+        return function(*args)
+    return wrapper
+
+@retrying
+def charge(amount):
+    ran.append("charge")
+
+@retrying
+def balance():
+    return 7
+
+def api(action):
+    ran.append(action)
+
+ACTIONS = {name: functools.partial(api, name) for name in ("pause", "delete")}
 
 def twin(): ...
 
@@ -241,3 +261,60 @@ def test_a_conftest_makes_its_folder_safe_and_no_other(project, how):
         run = project.evaluate("--isolation", how, "--workers", "1")
         assert [statuses(case) for case in run.cases.values()] == [["pass"]] * 2
     assert (run.code, notes(project)) == (0, ["b"]), run.text
+
+
+@pytest.mark.parametrize("how", ["fork", "spawn"])
+def test_a_mock_holds_until_the_trials_process_exits(project, how):
+    project.evals("""
+        import atexit
+
+        def send(to):
+            note("really sent")
+
+        @cases("a")
+        def test_it(case, kensa_tools):
+            kensa_tools.mock(send, calls=lambda to: note("held"))
+            case.run(lambda case: bool(atexit.register(send, "outbox")))
+    """)
+    run = project.evaluate("--isolation", how)
+    assert (run.code, notes(project)) == (0, ["held"]), run.text
+
+
+def test_mocks_that_will_be_undone_wait_for_the_agents_threads(shop, monkeypatch):
+    with Trial() as trial:
+        trial.open.tools.mock("give_back")
+        trial.run((soon := threading.Timer(0.05, shop.give_back, [1, 29])).start)
+    soon.join()
+    assert shop.ran == []
+    monkeypatch.setattr("kensa.trial.background_work.GRACE_S", 0.01)
+    with Trial() as trial:
+        trial.open.tools.mock("give_back")
+        trial.run((late := threading.Timer(60, shop.give_back, [1, 29])).start)
+    late.cancel()
+    trial.passed("gets the real tools")
+
+
+def test_a_traceback_does_not_quote_the_body_that_did_not_run(shop):
+    with Trial() as trial:
+        trial.open.tools.mock("give_back", raises=TimeoutError)
+        shop.give_back(1, 29)
+    lines = "".join(traceback.format_exception(trial.error)).splitlines()
+    at = next(n for n, line in enumerate(lines) if "mock_shop.py" in line)
+    assert lines[at + 1].strip() == "def give_back(order, amount):"
+    assert "^" not in lines[at + 2]
+
+
+def test_a_name_under_a_decorator_that_hides_it_means_the_function(shop):
+    with Trial() as trial:
+        trial.open.tools.mock("charge", returns="held")
+        assert trial.run(lambda: [shop.charge(1), shop.balance()]) == ["held", 7]
+    trial.passed()
+
+
+def test_partials_of_one_function_are_not_taken_for_each_other(shop):
+    with Trial() as trial:
+        with pytest.raises(UsageError, match="'pause' is a partial of mock_shop:api, and so is"):
+            trial.open.tools.watch("pause")
+        trial.open.tools.mock("mock_shop:api", when={"action": "pause"}, returns="held")
+        assert trial.run(shop.ACTIONS["pause"]) == "held"
+    trial.passed()

@@ -12,7 +12,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from kensa.core.errors import UsageError
-from kensa.trial.mocking.inventory import Inventory, functions_of, is_own_file, tool_name_of
+from kensa.trial.mocking.inventory import Inventory, functions_of, holds, is_own_file, tool_name_of
 from kensa.trial.mocking.swapping import Nested, real_code
 
 Place = FunctionType | Nested
@@ -53,6 +53,7 @@ class Finder:
         if not (found := self._named(tool)) and _import_definer(tool):
             found = self._named(tool)
         if len(found) == 1:
+            self._refuse_shared(tool)
             return self._with_names(found[0], tool)
         if found:
             paths = ", ".join(sorted(_path_of(each[0]) for each in found)[:_MAX_LISTED])
@@ -77,7 +78,27 @@ class Finder:
             if covered.isdisjoint([*tool, *map(code_of, tool)]):
                 found.append([*tool])
                 covered.update(tool)
+        # A decorator that does not pass its name on leaves the name to both of its functions.
+        functions = [each[0] for each in found if isinstance(each[0], FunctionType)]
+        wrappers = [
+            f for f in functions if f.__name__ != name and any(holds(f, g) for g in functions)
+        ]
+        found = [each for each in found if each[0] not in wrappers]
         return found or [[*tool] for tool in inventory.filed.get(name, ())]
+
+    def _refuse_shared(self, name: str) -> None:
+        """To swap the code of a function that serves several tools would control them all."""
+        __tracebackhide__ = True
+        partials = self.inventory.partials
+        if (own := partials.get(name)) is None or not (functions := functions_of(own)):
+            return
+        others = [k for k, each in partials.items() if each is not own and each.func is own.func]
+        if others and functions[0].__name__ != name:
+            path = _path_of(functions[0])
+            raise UsageError(
+                f"{name!r} is a partial of {path}, and so is {others[0]!r}, so Kensa cannot tell "
+                f'their calls apart. Give "{path}", with `when` for the arguments that differ.'
+            )
 
     def _of_object(self, tool: Any) -> FoundTool:
         __tracebackhide__ = True

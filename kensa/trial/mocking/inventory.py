@@ -96,6 +96,11 @@ def functions_of(thing: Any) -> list[FunctionType]:
     return list(dict.fromkeys(each for each in innermost if type(each) is FunctionType))
 
 
+def holds(outer: FunctionType, inner: object) -> bool:
+    """Whether it has that in its closure, as a decorator's wrapper does, or in a wrapper's."""
+    return outer is not inner and any(each is inner for each in _walk([outer]))
+
+
 def _is_own_function(thing: object) -> bool:
     return type(thing) is FunctionType and is_own_file(thing.__code__.co_filename)
 
@@ -110,6 +115,8 @@ class Inventory:
         """By the name in a `def`, or of the variable that holds it."""
         self.filed: dict[str, list[list[FunctionType]]] = {}
         """By its key in a table, which may or may not be what the model calls it."""
+        self.partials: dict[str, functools.partial[Any]] = {}
+        """Those that a table holds, by their key."""
         self.instances: list[Any] = []
         self._fixtures: set[object] = set()
         self.caches: dict[FunctionType, Any] = {}
@@ -132,6 +139,8 @@ class Inventory:
             for key, value in thing.items():
                 if isinstance(key, str) and callable(value):
                     _note(self.filed, key, functions_of(value))
+                    if type(value) is functools.partial:
+                        self.partials[key] = value
                     if isinstance(name := thing.get("name"), str):
                         _note(self.filed, name, functions_of(value))
         elif name := tool_name_of(thing):

@@ -4,6 +4,7 @@ The stand-in has the same parameters, free variables and kind, since frameworks 
 build the schema that the model is sent, and to decide whether to await it.
 """
 
+import ast
 import contextlib
 import gc
 import inspect
@@ -104,7 +105,11 @@ def _stand_in(code: CodeType, hook: _Hook) -> CodeType:
     elif code.co_flags & inspect.CO_GENERATOR:
         body = f"return (yield from {call})"
     source = f"def outer({free}):\n {prefix}def inner({', '.join(declared)}):\n  {body}"
-    made = compile(source, code.co_filename, "exec")
+    tree = ast.parse(source)
+    # All on the line of the `def`: a traceback that quoted the real body would say that it ran.
+    for node in ast.walk(tree):
+        vars(node).update(lineno=1, end_lineno=1, col_offset=-1, end_col_offset=-1)
+    made = compile(tree, code.co_filename, "exec")
     for _ in range(2):
         made = next(each for each in made.co_consts if isinstance(each, CodeType))
     return made.replace(

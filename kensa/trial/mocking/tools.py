@@ -21,6 +21,9 @@ from kensa.trial.tool_query import UNSET
 class KensaTools:
     """A `tool` is a function, a framework's tool object, "module:function", or a tool's name."""
 
+    outlast_trial = False
+    """In a process that ends with its trial. Its exit handlers and threads may yet call a tool."""
+
     def __init__(
         self, sink: TrialSink, blame: Callable[[Fault], None], warn: Callable[[str, str], None]
     ) -> None:
@@ -108,8 +111,13 @@ class KensaTools:
                 )
                 self._blame(Fault(kind="trace", code="missed_mock", message=message))
 
+    @property
+    def _has_mocks_to_undo(self) -> bool:
+        return not self.outlast_trial and any(t.mocked_ns for t in self._controlled.values())
+
     def _undo(self) -> None:
-        self._undoing.close()
+        if not self.outlast_trial:
+            self._undoing.close()
 
 
 def _check(mock: Mock) -> None:

@@ -12,9 +12,8 @@ from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports.blame import finding_parts
 from kensa.reports.terminal import emit, emit_line
-from kensa.reports.wording import case_labels, line, listed, outcome
+from kensa.reports.wording import case_labels, line, listed, named_cases, outcome
 from kensa.results.blame_findings import save_finding
-from kensa.results.selection import select_cases
 from kensa.results.store import load_run
 from kensa.results.verdicts import counts_as_failed
 from kensa.runner.blame import BlameJob, blame_job
@@ -79,8 +78,7 @@ def _estimate(job: BlameJob) -> str:
 
 def _failed_trial(run: Run, keyword: str, index: int | None) -> tuple[Case, Trial]:
     labels = case_labels(run)
-    cases = [case for case in run.cases if labels[case.key] == keyword]
-    cases = cases or select_cases(run.cases, keyword)
+    cases = named_cases(run, keyword)
     if not cases:
         names = listed(list(labels.values()), 8) or "none"
         raise UsageError(f"No case of run {run.run_id} matches {keyword!r}. Its cases: {names}.")

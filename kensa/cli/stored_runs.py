@@ -21,14 +21,13 @@ from kensa.reports.files import ReportFiles, asked_for, write_reports
 from kensa.reports.github import announce
 from kensa.reports.summary import print_notices, print_summary
 from kensa.reports.terminal import emit, emit_line
-from kensa.reports.wording import case_labels, line, listed
+from kensa.reports.wording import case_labels, line, listed, named_cases
 from kensa.results.baseline_file import doubts_as_baseline, write_baseline
 from kensa.results.blame_findings import with_findings
 from kensa.results.build import judge_again
 from kensa.results.journal import journal_of, new_run_id
 from kensa.results.merge import merge_shards
 from kensa.results.notices import with_notice, without_hints
-from kensa.results.selection import select_cases
 from kensa.results.store import (
     configured_baseline,
     lasting_reference,
@@ -173,7 +172,7 @@ def merge(
 
 def _chosen(run: Run, keyword: str | None, index: int | None) -> list[Case]:
     """The cases that match, each with only the trial that was asked for."""
-    cases = select_cases(run.cases, keyword) if keyword else run.cases
+    cases = named_cases(run, keyword) if keyword else run.cases
     names = listed(list(case_labels(run).values()), 8) or "none"
     if not run.cases:
         raise UsageError(f"Run {run.run_id} has no cases. `kensa runs` lists the others.")

@@ -10,7 +10,7 @@ from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.trial import Trial
 from kensa.reports.trials import properties_text
-from kensa.reports.wording import block, line, listed, outcome, shorten
+from kensa.reports.wording import block, case_labels, line, listed, outcome, shorten
 from kensa.results.causes import CauseGroup
 from kensa.results.selection import exact_name
 
@@ -82,12 +82,15 @@ class Failure:
 
     def command(self, run: Run) -> str:
         """That shows this trial step by step."""
+        name = exact_name(self.case)
+        if sum(exact_name(each) == name for each in run.cases) > 1:
+            name = case_labels(run)[self.case.key]
         words = [
             "kensa",
             "show",
             run.run_id,
             "-k",
-            exact_name(self.case),
+            name,
             "--trial",
             str(self.trial.index),
         ]

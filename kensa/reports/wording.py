@@ -9,6 +9,7 @@ from kensa.core.text import one_line, printable
 from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run, Verdict
 from kensa.records.trial import Status, Trial
+from kensa.results.selection import select_cases
 from kensa.results.statistics import agent_cost_usd, spread_of
 from kensa.results.verdicts import is_excluded, tally_of
 
@@ -84,6 +85,13 @@ def case_labels(run: Run) -> dict[CaseKey, str]:
     changes = run.comparison.changes if run.comparison else []
     gone = [each.key for each in changes if each.change == "gone"]
     return labels_of([*(case.key for case in run.cases), *gone])
+
+
+def named_cases(run: Run, keyword: str) -> list[Case]:
+    """Those that a -k matches, or the one that reports call by that name."""
+    labels = case_labels(run)
+    labelled = [case for case in run.cases if labels[case.key] == keyword]
+    return labelled or select_cases(run.cases, keyword)
 
 
 def marks(trials: Iterable[Trial], configured: int) -> str:

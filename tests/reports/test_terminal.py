@@ -1,4 +1,5 @@
 # ruff: noqa: E501 (snapshots hold output as it is)
+import shlex
 import subprocess
 import sys
 
@@ -8,9 +9,10 @@ from inline_snapshot import snapshot
 from kensa.core.text import printable
 from kensa.records.run import Stop
 from kensa.reports import history
+from kensa.reports.failures import failures_in
 from kensa.reports.plain import verdict_lines
 from kensa.reports.summary import print_summary
-from kensa.reports.wording import case_labels, duration, labels_of, percent
+from kensa.reports.wording import case_labels, duration, labels_of, named_cases, percent
 from made_runs import case, hostile, printed, run, showcase, trial
 
 
@@ -280,3 +282,10 @@ def test_a_missed_suite_gate_that_markers_outrank_is_said():
     assert "is below --min-suite-pass-rate 0.9.\nEach failing case" in printed(
         print_summary, result
     )
+
+
+def test_a_failures_command_shows_it_alone_when_tests_share_a_case():
+    shared = run(*(case("old", "f", test=f"test_{n}.py::test_{m}") for n, m in ("aa", "ab", "cb")))
+    for each in shared.cases:
+        words = shlex.split(failures_in(each)[0].command(shared))
+        assert named_cases(shared, words[words.index("-k") + 1]) == [each]

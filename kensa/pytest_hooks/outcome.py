@@ -89,14 +89,17 @@ class TrialOutcome:
         """Take in the report of a phase or of a subtest."""
         self._log = report.caplog
         expected = hasattr(report, "wasxfail") and self.fault and self.fault.kind == "agent"
-        if report.when == "call" and self.fault and not expected:
-            self._phases.append(_Phase("error", self.fault.message, self.fault, error))
-            if code := self.fault.code:
-                report.sections.append(("Kensa", f"{self.fault.kind} error [{code}]"))
+        fault = self.fault if report.when == "call" and not expected else None
+        if report.when == "teardown" and all(each.status == "pass" for each in self._phases):
+            fault = self.trial.test_fault  # A fixture may score, or call a mock, after the test.
+        if fault:
+            self._phases.append(_Phase("error", fault.message, fault, error))
+            if code := fault.code:
+                report.sections.append(("Kensa", f"{fault.kind} error [{code}]"))
             if not report.failed:
                 vars(report).pop("wasxfail", None)
                 report.outcome = "failed"
-                report.longrepr = f"{self.fault.kind} error: {self.fault.message}"
+                report.longrepr = f"{fault.kind} error: {fault.message}"
         elif report.skipped:
             self._phases.append(_Phase("skip", _skip_reason(report)))
         elif report.failed:

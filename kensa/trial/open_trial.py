@@ -143,6 +143,10 @@ class OpenTrial:
         )
 
     @property
+    def test_fault(self) -> Fault | None:
+        return self._faults.get("test")
+
+    @property
     def failed_check(self) -> FailedCheck | None:
         return self._checks.failed
 

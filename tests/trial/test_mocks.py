@@ -1,6 +1,7 @@
 """kensa_tools.mock and watch, on an agent that took its references at import."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import os
@@ -218,6 +219,7 @@ def test_every_kind_of_function(shop):
         (os.getcwd, {}, "has no Python function"),
         ("lookup", {"returns": 1, "raises": OSError}, "one of returns, raises and calls"),
         ("lookup", {"raises": "timeout"}, "raises must be an exception"),
+        ("lookup", {"raises": UnicodeDecodeError}, "needs arguments, so give raises an instance"),
         ("lookup", {"times": 0}, "times must be"),
         ("lookup", {"when": {"ordre": 1}}, "It has: order, verbose"),
         ("lookup", {"calls": asyncio.sleep}, "is not async"),
@@ -318,3 +320,63 @@ def test_partials_of_one_function_are_not_taken_for_each_other(shop):
         trial.open.tools.mock("mock_shop:api", when={"action": "pause"}, returns="held")
         assert trial.run(shop.ACTIONS["pause"]) == "held"
     trial.passed()
+
+
+async def _asserts_async(value):
+    assert value == 0
+
+
+def _asserts_as_it_yields(value):
+    assert value == 0
+    yield
+
+
+async def _asserts_as_it_yields_async(value):
+    assert value == 0
+    yield
+
+
+@pytest.mark.parametrize(
+    ("tool", "calls", "code"),
+    [
+        ("fetch", _asserts_async, "assertion_in_mock"),
+        ("pages", _asserts_as_it_yields, "assertion_in_mock"),
+        ("ticks", _asserts_as_it_yields_async, "assertion_in_mock"),
+        ("lookup", lambda order: pytest.fail("never"), "assertion_in_mock"),
+        ("lookup", lambda order: misspelt, "unfit_mock"),  # noqa: F821
+        ("lookup", lambda order: {}[order], None),
+    ],
+)
+def test_a_slip_in_calls_is_an_error_though_the_agent_swallows_it(shop, tool, calls, code):
+    async def use():
+        with contextlib.suppress(BaseException):
+            result = getattr(shop, tool)(1)
+            if inspect.isasyncgen(result):
+                return [each async for each in result]
+            return await result if inspect.isawaitable(result) else list(result)
+
+    with Trial() as trial:
+        trial.open.tools.mock(tool, calls=calls)
+        trial.run(lambda: asyncio.run(use()))
+    assert (trial.error, trial.fault and trial.fault.code) == (None, code)
+
+
+def test_a_call_that_fits_no_mock_is_an_error_in_teardown_too(project):
+    project.evals("""
+        import contextlib
+
+        def send(to): ...
+
+        @pytest.fixture
+        def outbox(kensa_tools):
+            kensa_tools.mock(send, when={"to": "ann"})
+            yield
+            with contextlib.suppress(Exception):
+                send("everyone")
+
+        @cases("a")
+        def test_it(case, outbox):
+            case.run(lambda case: "queued")
+    """)
+    assert [statuses(case) for case in project.evaluate().cases.values()] == [["test"]]
+    assert project.pytest().code == 1

@@ -1,5 +1,7 @@
 """One tool under control: its queue of mocks, and what happens at each call."""
 
+import contextlib
+import functools
 import inspect
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -74,7 +76,12 @@ class ControlledTool:
             CONTROLLED: True,
             MOCKED: mock is not None,
         }
-        run = _of_kind(real, lambda: self._answer(mock, real, args, kwargs)) if mock else real
+        run: Callable[..., Any] = real
+        if mock:
+            answer = functools.partial(self._answer, mock, real, args, kwargs)
+            run = _of_kind(
+                real, answer, self._noting_slips if mock.calls else contextlib.nullcontext
+            )
         recorded = decorate(
             run, lambda *_: ToolHandle(f"execute_tool {name}", f"tool {name}", attributes)
         )
@@ -115,11 +122,25 @@ class ControlledTool:
             )
             self._blame(Fault(kind="test", code="unfit_mock", message=message))
             raise UsageError(message) from error
+        return mock.calls(*given[0], **given[1])
+
+    @contextlib.contextmanager
+    def _noting_slips(self) -> Iterator[None]:
+        """The agent would take these for the tool's own failure, and carry on."""
+        __tracebackhide__ = True
+        where = f"in the `calls` function of {self.names[0]}"
         try:
-            return mock.calls(*given[0], **given[1])
-        except AssertionError as error:
-            message = f"An assertion failed in the `calls` function of {self.names[0]}: {error}"
-            self._blame(Fault(kind="test", code="assertion_in_mock", message=message))
+            yield
+        except NameError as error:
+            message = f"There is a NameError {where}: {error}"
+            self._blame(Fault(kind="test", code="unfit_mock", message=message))
+            raise
+        except BaseException as error:
+            # pytest.fail's, by name, since pytest may not be loaded.
+            is_failed = (type(error).__module__, type(error).__name__) == ("builtins", "Failed")
+            if is_failed or isinstance(error, AssertionError):
+                message = f"An assertion failed {where}: {error}"
+                self._blame(Fault(kind="test", code="assertion_in_mock", message=message))
             raise
 
 
@@ -147,25 +168,35 @@ def _arguments_for(
     return args, kwargs
 
 
-def _of_kind(real: FunctionType, answer: Callable[[], Any]) -> Callable[..., Any]:
+def _of_kind(
+    real: FunctionType,
+    answer: Callable[[], Any],
+    around: Callable[[], contextlib.AbstractContextManager[None]],
+) -> Callable[..., Any]:
+    """An async or generator answer runs only as it is awaited or read, so `around` spans that."""
+
     def plain(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        return answer()
+        with around():
+            return answer()
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        return await value if inspect.isawaitable(value := answer()) else value
+        with around():
+            return await value if inspect.isawaitable(value := answer()) else value
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        yield from _items(answer())
+        with around():
+            yield from _items(answer())
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        if isinstance(value := await coroutine(), AsyncIterator):
-            async for item in value:
-                yield item
-        else:
-            for item in _items(value):
-                yield item
+        with around():
+            if isinstance(value := await coroutine(), AsyncIterator):
+                async for item in value:
+                    yield item
+            else:
+                for item in _items(value):
+                    yield item
 
     if inspect.isasyncgenfunction(real):
         return async_generator

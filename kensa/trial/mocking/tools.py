@@ -127,6 +127,13 @@ def _check(mock: Mock) -> None:
         raise UsageError(
             f"raises must be an exception, such as TimeoutError(), not {mock.raises!r:.60}."
         )
+    if isinstance(mock.raises, type):
+        try:
+            mock.raises()
+        except TypeError as problem:  # The agent would get this TypeError in its place.
+            raise UsageError(
+                f"{error.__name__} needs arguments, so give raises an instance of it: {problem}"
+            ) from None
     if mock.calls is not None and not callable(mock.calls):
         raise UsageError(f"calls must be a function, not {mock.calls!r:.60}. Use returns.")
     if mock.left is not None and (type(mock.left) is not int or mock.left < 1):

@@ -125,6 +125,29 @@ def test_each_variant_has_its_own_host_on_a_node(project, cluster):
     assert seen == [[each] * 2 for each in ("a usual", "a other", "b usual", "b other")]
 
 
+def test_a_run_fixture_runs_once_here_and_the_run_can_be_audited(project, cluster):
+    project.evals(f"""
+        from kensa.pytest import run_fixture
+
+        @run_fixture
+        def server():
+            note("up", os.getenv("NODE"), file="{project.path}/notes.txt")
+            yield dict(port=5432)
+            note("down", file="{project.path}/notes.txt")
+
+        @cases("a", "b")
+        def test_it(case, server, record_property):
+            record_property("node", os.getenv("NODE"))
+            assert case.run(lambda case: [case.id, server["port"]]) == [case.id, 5432]
+    """)
+    run = project.evaluate("--ray", ADDRESS, "--trials", 3, env=RAY_ENV)
+    assert [statuses(case) for case in run.cases.values()] == [["pass"] * 3] * 2
+    assert all(trial["properties"]["node"] for trial in run.cases["a"]["trials"])
+    assert notes(project) == ["up None", "down"]
+    mutants = project.kensa("audit", "--json").cases["a"]["mutants"]
+    assert [each["outcome"] for each in mutants] == ["caught"] * 2
+
+
 def test_an_interrupted_run_resumes(project, cluster):
     project.evals(f"""
         @cases("a", "b")

@@ -32,7 +32,11 @@ from kensa.runner.plan import Pending, Selection
 from kensa.runner.replay import request_like, with_placeholder_keys
 
 # These say nothing of whether the test's checks would notice.
-_INCONCLUSIVE = ("setup", "collection", "crash", "provider")
+_INCONCLUSIVE = ("setup", "collection", "crash", "provider", "trace")
+_SHARED_STATE = (
+    "The unbroken stand-in passed, and then failed beside the mutants, so they prove nothing. "
+    "Give each trial a database of its own. It ended with: "
+)
 
 
 @dataclass
@@ -43,6 +47,8 @@ class _Subject:
     ordered: dict[int, int] = field(default_factory=dict)
     """For each further trial, the place of its mutation."""
     paid: set[int] = field(default_factory=set)
+    control: int | None = None
+    """The trial that plays it unbroken again, after its mutants have run the tools."""
 
 
 @dataclass(kw_only=True)
@@ -114,11 +120,16 @@ class AuditJob(Job):
             elif self._rounds == 2 and self.pays:
                 tried = self._outcomes(subject, state.confirming[key].values())
                 places = [place for place, (outcome, _) in tried.items() if outcome == "unjudged"]
-            for index, place in enumerate(places, len(subject.ordered) + 2):
+            case = state.cases[key]
+            for index, place in enumerate(
+                places, (subject.control or len(subject.ordered) + 1) + 1
+            ):
                 subject.ordered[index] = place
                 subject.paid |= {index} if self._rounds == 2 else set()
-                case = state.cases[key]
                 # As confirming trials, they are made on demand and enter no verdict.
+                further.append(Pending(case.trial_id(index), case.marker.serial, confirming=True))
+            if self._rounds == 1 and self.run_tools and unbroken.status == "pass":
+                subject.control = index = len(subject.ordered) + 2
                 further.append(Pending(case.trial_id(index), case.marker.serial, confirming=True))
         self.planned = state.finished + len(further)
         # Round by round, so that a cap on spend leaves no case without a judgement.
@@ -128,7 +139,7 @@ class AuditJob(Job):
         cases, unaudited = [], list(self.unaudited)
         for case in run.cases:
             subject = self.subjects[case.key]
-            places = {subject.ordered[each.index] for each in case.confirming_trials}
+            places = self._outcomes(subject, case.confirming_trials)
             if not places or len(places) < len(set(subject.ordered.values())):
                 unaudited.append(_unaudited(case.key, "The audit stopped before it was done."))
             elif subject.unbroken and subject.unbroken.status == "skip":
@@ -151,14 +162,18 @@ class AuditJob(Job):
     def _audited(self, case: Case, subject: _Subject) -> AuditedCase:
         played = _played(unbroken := case.trials[0])
         mutants, notes = [], list(played.notes)
-        for place, (outcome, trial) in self._outcomes(subject, case.confirming_trials).items():
+        tried = self._outcomes(subject, case.confirming_trials)
+        for each in case.confirming_trials:
+            if each.index == subject.control and each.status != "pass":
+                tried, notes = {}, [*notes, _SHARED_STATE + _ending(each)]
+        for place, (outcome, trial) in tried.items():
             mutation, suggestion = subject.mutations[place], None
             if outcome is None:
                 notes.append(f"A {mutation.kind} mutant could not be tried: {_ending(trial)}")
                 continue
             if outcome == "unjudged" and trial.error_kind == "judge":
                 notes.append(gist(trial))
-            if outcome != "caught" and mutation.check:
+            if outcome != "caught" and mutation.check and mutation.check.holds_on(played.shown):
                 only_for = None if self._holds_for_all(case, mutation) else case.id
                 suggestion = suggestion_for(mutation.check, played.shape, only_for=only_for)
             mutants.append(
@@ -186,11 +201,11 @@ class AuditJob(Job):
         self, subject: _Subject, trials: Iterable[Trial]
     ) -> dict[int, tuple[Outcome | None, Trial]]:
         """By the place of each mutation. A trial that was paid for replaces the free one."""
-        ordered = sorted(trials, key=lambda each: each.index)
+        ordered = sorted((t for t in trials if t.index != subject.control), key=lambda t: t.index)
         return {subject.ordered[t.index]: (self._outcome(subject, t), t) for t in ordered}
 
     def _outcome(self, subject: _Subject, trial: Trial) -> Outcome | None:
-        if trial.error_kind in _INCONCLUSIVE:
+        if _is_inconclusive(trial, subject.unbroken):
             return "unjudged" if trial.index in subject.paid else None
         if trial.error_kind in ("judge", "replay"):
             return "unjudged"
@@ -290,10 +305,19 @@ def _tape_of(run: Run, case: Case, settings: Settings) -> Tape:
     problem = None
     for trial in sorted(ran, key=lambda each: each.tools is None):
         try:
-            return Tape(serving_of(run, trial).log, trial, settings)
+            return Tape(serving_of(run, trial).log, trial, settings, case.test, case.id)
         except UsageError as error:
             problem = problem or error
     raise UsageError(f"Its recording cannot be read. {problem}")
+
+
+def _is_inconclusive(trial: Trial, unbroken: Trial | None) -> bool:
+    if trial.error_kind == "test":  # It tripped over what stands for a part that was not stored.
+        is_limited = unbroken and unbroken.status != "pass" and _played(unbroken).unstored
+        return bool(is_limited or (_played(trial).unstored and not _played(unbroken).unstored))
+    if trial.error_kind == "teardown":  # It fails whatever the stand-in does.
+        return bool(unbroken and unbroken.error_kind == "teardown")
+    return trial.error_kind in _INCONCLUSIVE
 
 
 def _played(trial: Trial | None) -> Played:

@@ -13,7 +13,7 @@ from kensa.auditing import suggestions
 from kensa.auditing.suggestions import WHOLE, Check
 from kensa.auditing.tapes import Moment, Take, Tape
 from kensa.records.audit import MutantKind
-from kensa.traces.answers import blanked, form_of, texts_in
+from kensa.traces.answers import blanked, outline_of, texts_in, type_of
 from kensa.traces.calls import ModelCall, ToolCall
 from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.trial.tool_query import brief
@@ -41,6 +41,7 @@ class Mutator:
     def __init__(self, tapes: Iterable[Tape], ignored: Collection[str]) -> None:
         """All the run's tapes lend their answers, and the arguments of their calls."""
         self._tapes = list(tapes)
+        self._outlines = {each: outline_of(each.takes[-1].answer) for each in self._tapes}
         self._ignored = ignored
         self._calls: defaultdict[str, list[ToolCall]] = defaultdict(list)
         for call in (call for tape in self._tapes for call in tape.calls):
@@ -107,8 +108,7 @@ class Mutator:
         others = [
             answer
             for each in self._tapes
-            if (answer := each.takes[-1].answer) != last.answer
-            and _type_of(answer) == _type_of(last.answer)
+            if (answer := each.takes[-1].answer) != last.answer and self._can_lend(each, tape)
         ]
         if others:
             answer = chance.choice(others)
@@ -119,6 +119,14 @@ class Mutator:
                 takes=[*earlier, replace(last, answer=answer)],
                 check=suggestions.for_answer(last.answer, answer),
             )
+
+    def _can_lend(self, other: Tape, tape: Tape) -> bool:
+        """The same case's answer is not wrong, and one that the test cannot read proves nothing."""
+        if other.case and other.case == tape.case:
+            return False
+        if other.test == tape.test:
+            return type_of(other.takes[-1].answer) == type_of(tape.takes[-1].answer)
+        return self._outlines[other] == self._outlines[tape]
 
 
 def _fairly(pools: list[list[_Candidate]], chance: random.Random) -> Iterator[Any]:
@@ -207,14 +215,6 @@ def _altered(value: Any, chance: random.Random) -> Any:
         )
         return bumped if bumped != value else "another" if value == "other" else "other"
     return value + 1 if abs(value) < 1e15 else -value
-
-
-def _type_of(answer: Any) -> object:
-    return (
-        (form, answer.get("class"), answer.get("is_async"))
-        if (form := form_of(answer))
-        else type(answer)
-    )
 
 
 def _sample_arguments(definition: Any) -> dict[str, Any]:

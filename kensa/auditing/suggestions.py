@@ -30,6 +30,11 @@ class Check:
     ends_with_answer: Literal["text", "other"] | None = None
     """Only the test knows what it calls the answer."""
 
+    def holds_on(self, shown: str) -> bool:
+        """A class chooses what `str` shows of it, which its stored fields do not tell."""
+        words = self.entry["output_contains"] if self.entry and self.ends_with_answer else []
+        return self.ends_with_answer == "text" or all(word in shown for word in words)
+
 
 def argument_of(call: ToolCall, name: Any) -> Any:
     if name is WHOLE:
@@ -95,11 +100,10 @@ def suggestion_for(check: Check, shape: EvalShape, *, only_for: str | None) -> S
     """`only_for` is the case's id, if the line would fail other cases of the same test."""
     expression, needs = check.expression, []
     if check.ends_with_answer:
-        answer = shape.answer or "output"
+        answer = shape.answer or shape.free_name
         if not shape.answer:
-            needs.append(
-                f"keep what `case.{'converse' if shape.converses else 'run'}` returns as `output`"
-            )
+            method = "converse" if shape.converses else "run"
+            needs.append(f"keep what `case.{method}` returns as `{answer}`")
         answer += ".output" if shape.converses else ""
         expression += answer if check.ends_with_answer == "text" else f"str({answer})"
     elif not shape.has_trace:

@@ -42,12 +42,14 @@ class Take:
 
 
 class Tape:
-    def __init__(self, log: str, trial: Trial, settings: Settings) -> None:
+    def __init__(
+        self, log: str, trial: Trial, settings: Settings, test: str = "", case: str = ""
+    ) -> None:
         """Raises UsageError if the log is missing or damaged."""
         events = list(read_log(Path(log)))
         if not any(isinstance(each, TrialFinished) for each in events):
             raise UsageError(f"{log} is damaged: it ends before its trial did.")
-        self.log, self.trial = log, trial
+        self.log, self.trial, self.test, self.case = log, trial, test, case
         spans = [e.span for e in events if isinstance(e, SpanEnded) and e.actor == "agent"]
         totals = Totals(spans, settings)
         found = totals.calls

@@ -19,22 +19,27 @@ def shape_of(item: pytest.Item) -> EvalShape:
     taken = inspect.signature(item.function).parameters
     name = next((name for name, value in given.items() if isinstance(value, KensaCase)), None)
     declared = declared_of(given[name]) if name else None
-    answer, method = _kept_answer(item.function)
+    nodes = _nodes_of(item.function)
+    answer, method = _kept_answer(nodes)
+    used = {*taken, *(node.id for node in nodes if isinstance(node, ast.Name))}
     return EvalShape(
         has_trace="kensa_trace" in taken,
         case=name if name in taken else None,
         answer=answer,
+        free_name=next((each for each in ("output", "answer") if each not in used), "agent_output"),
         converses=method == "converse" or bool(declared and declared.row.user),
         row=declared.place if declared else None,
     )
 
 
-def _kept_answer(function: Any) -> tuple[str | None, str | None]:
-    """Of the last call that is given the harness: its variable, and its method."""
-    nodes: list[ast.AST] = []
+def _nodes_of(function: Any) -> list[ast.AST]:
     with contextlib.suppress(OSError, TypeError, SyntaxError):
-        source = inspect.getsource(function)
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(source))))
+        return list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    return []
+
+
+def _kept_answer(nodes: list[ast.AST]) -> tuple[str | None, str | None]:
+    """Of the last call that is given the harness: the variable that keeps it, and its method."""
     runs = [
         (node.lineno, node, node.func.attr)
         for node in nodes
@@ -46,9 +51,16 @@ def _kept_answer(function: Any) -> tuple[str | None, str | None]:
     if not runs:
         return None, None
     _, call, method = max(runs, key=lambda each: each[0])
+    replaced = {
+        node.id
+        for node in nodes
+        if isinstance(node, ast.Name)
+        and not isinstance(node.ctx, ast.Load)
+        and node.lineno > call.lineno
+    }
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
                 if call is (value.value if isinstance(value, ast.Await) else value):
-                    return name, method
+                    return None if name in replaced else name, method
     return None, method

@@ -46,6 +46,8 @@ class EvalShape(Record, frozen=True, kw_only=True):
     """The parameter that holds the case."""
     answer: str | None = None
     """The variable in which the test keeps what `case.run` returned."""
+    free_name: str = "output"
+    """One that the test does not use."""
     converses: bool = False
     row: str | None = None
     """The file and line of a case that has `checks`."""
@@ -57,5 +59,7 @@ class Played(Record, frozen=True, kw_only=True):
     """True if a model's recorded word was used on an input that it never saw."""
     unstored: str | None = None
     """The type of a part of the answer that the test used, and that was not stored."""
+    shown: str = ""
+    """The start of `str` of the unbroken stand-in's last answer."""
     notes: list[str] = []
     shape: EvalShape = EvalShape()

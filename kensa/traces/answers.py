@@ -4,10 +4,12 @@ A stored file can make Kensa import nothing and call no constructor of the user'
 the fields of a record whose class is already loaded.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
 import enum
+import json
 import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -34,7 +36,12 @@ _FROM_TEXT: dict[type, Callable[[str], Any]] = {
     datetime.date: datetime.date.fromisoformat,
 }
 # These say what kind of thing a message is, and nothing of use.
-_FRAMING = ("role", "type")
+_FRAMING = ("role", "type", "finish_reason", "stop_reason")
+_ZEROS = {
+    "uuid:UUID": "0" * 32,
+    "datetime:datetime": "1970-01-01",
+    "datetime:date": "1970-01-01",
+}
 
 
 def stored_answer(value: Any) -> Any:
@@ -147,23 +154,28 @@ def rebuilt_answer(stored: Any, on_unstored: Callable[[str], None]) -> Any:
         error = kind.__new__(kind)
         error.args = build(value)
         raise error
+    name = "stream" if form == "stream" else name.partition(":")[2]
     try:
-        return _built(form, kind, build(value), is_async=bool(stored.get("is_async")))
+        if form == "record" and kind is None and value:
+            return _look_alike(name, build(value), on_unstored)
+        return _built(form, kind, build(value), stored)
     except Exception:  # Its class is not loaded, or has changed since.
-        return _placeholder("stream" if form == "stream" else name.partition(":")[2], on_unstored)
+        return _placeholder(name, on_unstored)
 
 
-def _built(form: str, kind: Any, value: Any, *, is_async: bool) -> Any:
+def _built(form: str, kind: Any, value: Any, stored: dict[str, Any]) -> Any:
     if form in _COLLECTIONS:
         return _COLLECTIONS[form](value)
     if form == "text":
         return _FROM_TEXT[kind](value)
     if form == "enum" and issubclass(kind, enum.Enum):
-        return kind.__members__[value]
+        member = kind.__members__[value]
+        others = (each for each in kind if stored.get("is_other") and each is not member)
+        return next(others, member)
     if form == "blank":
         return _Blank(NOTHING_OF_USE)
     if form == "stream" and isinstance(value, str):
-        return _streamed(value) if is_async else (each for each in [value])
+        return _streamed(value) if stored.get("is_async") else (each for each in [value])
     if form != "record" or not _is_record(kind):
         raise TypeError(form)
     if issubclass(kind, tuple):
@@ -189,18 +201,37 @@ def _loaded(name: str) -> type | None:
 
 
 def _placeholder(name: str, on_unstored: Callable[[str], None]) -> Any:
+    return type("Unstored", (), _refusals(name, on_unstored))()
+
+
+def _look_alike(name: str, fields: dict[str, Any], on_unstored: Callable[[str], None]) -> Any:
+    """For a record whose class the harness imports or defines. It has the fields and no more."""
+
+    def shown(_: Any) -> str:
+        return f"{name}({', '.join(f'{key}={each!r}' for key, each in fields.items())})"
+
+    methods = _refusals(name, on_unstored) | {"__str__": shown, "__repr__": shown}
+    del methods["__call__"]
+    record = type("Unstored", (), methods | {"__bool__": lambda _: True})()
+    vars(record).update(fields)
+    return record
+
+
+def _refusals(name: str, on_unstored: Callable[[str], None]) -> dict[str, Any]:
     def refuse(*_: Any) -> NoReturn:
         on_unstored(name)
         raise Unstored(f"The test uses a {name} in the answer, which was not stored.")
 
     def attribute(_: Any, wanted: str) -> NoReturn:
-        if wanted.startswith("_") or wanted == "model_dump":  # Libraries probe for these.
+        if wanted == "model_dump":  # Libraries probe for it, and a test may call it.
+            on_unstored(name)
+        if wanted.startswith("_") or wanted == "model_dump":
             raise AttributeError(wanted)
         refuse()
 
-    uses = ("eq", "ne", "bool", "len", "getitem", "contains", "str", "call", "enter", "lt", "gt")
-    methods = {f"__{use}__": refuse for use in uses} | {"__getattr__": attribute}
-    return type("Unstored", (), methods)()
+    uses = ["eq", "ne", "bool", "len", "getitem", "contains", "str", "call", "enter"]
+    uses += ["lt", "le", "gt", "ge", "float", "int", *(["aiter"] if name == "stream" else [])]
+    return {f"__{use}__": refuse for use in uses} | {"__getattr__": attribute}
 
 
 class _Blank(str):
@@ -215,26 +246,61 @@ class _Blank(str):
         return self if isinstance(key, str) else super().__getitem__(key)
 
 
-def blanked(stored: Any) -> Any:
+def blanked(stored: Any, under: str = "") -> Any:
     """An answer of the same shape that says nothing of use, so that the test can still read it."""
     if isinstance(stored, list):
-        is_chat = stored and isinstance(stored[-1], dict) and "content" in _fields_in(stored[-1])
-        return [blanked(stored[-1])] if is_chat else []
+        return [blanked(each) for each in stored if _is_speech(each, under)][-1:]
+    if (data := _json_in(stored)) is not None:
+        return json.dumps(blanked(data), ensure_ascii=False)
     if not isinstance(stored, dict):
         return NOTHING_OF_USE if isinstance(stored, str) else stored and type(stored)()
     if (form := form_of(stored)) is None:
-        return {name: each if name in _FRAMING else blanked(each) for name, each in stored.items()}
+        return {k: each if k in _FRAMING else blanked(each, k) for k, each in stored.items()}
     if form in ("unstored", "raised"):
         return {FORM: "blank"}
+    if form == "enum":
+        return stored | {"is_other": True}
+    if form == "text":
+        return stored | {"value": _ZEROS.get(stored["class"], "0")}
     if form == "tuple":
         return stored | {"value": [blanked(each) for each in stored["value"]]}
-    if form == "stream":
-        return stored | {"value": NOTHING_OF_USE}
-    return stored if form in ("text", "enum") else stored | {"value": blanked(stored["value"])}
+    return stored | {"value": NOTHING_OF_USE if form == "stream" else blanked(stored["value"])}
 
 
-def _fields_in(stored: dict[str, Any]) -> Any:
+def _is_speech(item: Any, under: str) -> bool:
+    """A message, a choice or a block of text: even an idle model's reply has one."""
+    fields = _fields_in(item)
+    if "text" in fields:
+        return "type" in fields or under in ("content", "parts")
+    return "content" in fields or "parts" in fields or (under == "choices" and bool(fields))
+
+
+def _fields_in(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return {}
     return stored["value"] if form_of(stored) == "record" else stored
+
+
+def _json_in(stored: Any) -> Any:
+    """The object or array that a text spells, if it does."""
+    if isinstance(stored, str) and stored.lstrip()[:1] in ("{", "["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return None if FORM in stored else stored_answer(json.loads(stored))
+    return None
+
+
+def outline_of(stored: Any) -> object:
+    """Equal for two answers that the same code could read."""
+    if (data := _json_in(stored)) is not None:
+        return "json", outline_of(data)
+    if isinstance(stored, list):
+        return list, outline_of(stored[-1]) if stored else None
+    return type_of(stored), frozenset(_fields_in(stored))
+
+
+def type_of(stored: Any) -> object:
+    form = form_of(stored)
+    return (form, stored.get("class"), stored.get("is_async")) if form else type(stored)
 
 
 def texts_in(stored: Any) -> Iterator[str]:

@@ -76,6 +76,8 @@ class OpenTrial:
         self._checks = CheckLog(self.sink, settings, marker, blame=self.blame, warn=self.warn)
         self.trace = KensaTrace(self._checks)
         self.tools = KensaTools(self.sink, self.blame, self.warn)
+        if self.stand_in:
+            self.stand_in.tools = self.tools
         self._variant = VariantTrial.adopted and VariantTrial(
             *VariantTrial.adopted, self.sink, marker
         )

@@ -19,18 +19,22 @@ from kensa.core import clock
 from kensa.core.digests import digest_of
 from kensa.core.errors import UsageError
 from kensa.core.jsonable import jsonable
+from kensa.core.text import encodable
 from kensa.records.reuse import Miss, Serving
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.stand_in import Cue, Played, Scene, Script
 from kensa.traces.answers import rebuilt_answer
+from kensa.traces.calls import MOCKED
 from kensa.trial.mocking.calling import bound_call
 from kensa.trial.mocking.finding import Finder
+from kensa.trial.mocking.tools import KensaTools
 from kensa.wire.failures import describe
 
 _NAME, _ARGUMENTS = "gen_ai.tool.name", "gen_ai.tool.call.arguments"
 _RESULT = "gen_ai.tool.call.result"
 # A test may ask again until it likes the answer, and a stand-in's never changes.
 _MAX_EXTRA_RUNS = 1000
+_MAX_SHOWN_CHARS = 100_000
 
 
 class StandIn(Replay):
@@ -48,12 +52,22 @@ class StandIn(Replay):
         self._notes: dict[str, str] = {}
         self._in_tool = False
         self._finder = Finder()
+        self._answer: Any = None
+        self.tools: KensaTools | None = None
+        """The test's mocks."""
 
     def played(self) -> Played:
-        notes = list(self._notes.values())
-        return Played(
-            judged=self._judged, presumed=self._presumed, unstored=self._unstored, notes=notes
+        played = Played(
+            judged=self._judged,
+            presumed=self._presumed,
+            unstored=self._unstored,
+            notes=list(self._notes.values()),
         )
+        if self._script.judged is None:
+            with contextlib.suppress(Exception):  # The user's own __str__ failed.
+                shown = encodable(str(self._answer)[:_MAX_SHOWN_CHARS])
+                played = replace(played, shown=shown)
+        return played
 
     def play(self, sink: TrialSink, finish: Callable[[Awaitable[Any]], Any]) -> Any:
         """One call of the harness. `finish` runs an async tool for a harness that was not async."""
@@ -66,14 +80,18 @@ class StandIn(Replay):
             with self._performing(cue, sink) as (call, keep):
                 if call:
                     keep(_finished(call(), finish))
-        return rebuilt_answer(scene.answer, self._note_unstored)
+        return self._rebuilt(scene)
+
+    def _rebuilt(self, scene: Scene) -> Any:
+        self._answer = rebuilt_answer(scene.answer, self._note_unstored)
+        return self._answer
 
     async def _play_async(self, scene: Scene, sink: TrialSink) -> Any:
         for cue in scene.cues:
             with self._performing(cue, sink) as (call, keep):
                 if call:
                     keep(await _value_of(call()))
-        return rebuilt_answer(scene.answer, self._note_unstored)
+        return self._rebuilt(scene)
 
     @contextlib.contextmanager
     def _performing(
@@ -107,9 +125,14 @@ class StandIn(Replay):
     def _call_for(self, cue: Cue) -> Callable[[], Any] | None:
         if cue.runs_tool:
             name = cue.attributes[_NAME]
+            # A copy, since a tool may change what it is given.
+            arguments = jsonable(cue.attributes.get(_ARGUMENTS, {}))
             try:
-                # A copy, since a tool may change what it is given.
-                return bound_call(self._finder, name, jsonable(cue.attributes.get(_ARGUMENTS, {})))
+                if cue.attributes[MOCKED] and not (
+                    self.tools and self.tools._mocks(name, arguments)
+                ):
+                    raise UsageError("a mock answered the stored call, and none is left for it")
+                return bound_call(self._finder, name, arguments)
             except UsageError as error:
                 self._notes[name] = f"{name} was not run, since {error}."
         return None

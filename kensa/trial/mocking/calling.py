@@ -3,6 +3,8 @@
 import functools
 import gc
 import inspect
+import os
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
@@ -10,7 +12,7 @@ from typing import Any, TypeVar
 from kensa.core.errors import UsageError
 from kensa.traces.dialects.tool_spans import is_python_call
 from kensa.trial.mocking.finding import Finder, code_of
-from kensa.trial.mocking.inventory import is_own_class
+from kensa.trial.mocking.inventory import fields_of, functions_of, is_fixture, is_own_class
 from kensa.trial.mocking.swapping import Nested
 
 T = TypeVar("T")
@@ -18,22 +20,50 @@ T = TypeVar("T")
 
 def bound_call(finder: Finder, name: str, arguments: Any) -> Callable[[], Any]:
     """Raises UsageError, with the reason, if it cannot be made."""
-    try:
-        place = finder.find(name).places[0]
-    except UsageError:
-        raise UsageError("no one function of this project has that name") from None
-    function = _made_from(place, finder) if isinstance(place, Nested) else place
     if is_python_call(arguments):
         args, kwargs = arguments["args"], arguments["kwargs"]
     else:
         args, kwargs = ([], arguments) if isinstance(arguments, dict) else ([arguments], {})
-    if code_of(function).co_varnames[:1] == ("self",):
-        args = [_instance_for(function, finder), *args]
+    function = _double_of(name, finder) or _function_of(name, finder)
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError as error:  # Such as a context that only its framework can give.
         raise UsageError(f"its function takes other arguments ({error})") from None
     return functools.partial(function, *args, **kwargs)
+
+
+def _function_of(name: str, finder: Finder) -> Any:
+    try:
+        place = finder.find(name).places[0]
+    except UsageError:
+        raise UsageError("no one function of this project has that name") from None
+    function = _made_from(place, finder) if isinstance(place, Nested) else place
+    own_name = code_of(function).co_name
+    if code_of(function).co_varnames[:1] != ("self",):
+        return _double_of(own_name, finder) or function
+    instance = _instance_for(function, finder)
+    patched = fields_of(instance).get(own_name)
+    return patched if _is_double(patched) else functools.partial(function, instance)
+
+
+def _double_of(name: str, finder: Finder) -> Any:
+    """What a test has patched in under that name. The real function may still be found."""
+    doubles = [each for each in finder.inventory.held.get(name, ()) if _is_double(each, name)]
+    return _only(doubles, "patch of it") if doubles else None
+
+
+def _is_double(thing: Any, name: str | None = None) -> bool:
+    """A tool that a test file defines under its own name is none."""
+    if mocks := sys.modules.get("unittest.mock"):
+        autospec = fields_of(thing).get("mock")
+        if any(isinstance(each, mocks.NonCallableMock) for each in (thing, autospec)):
+            return True
+    if type(thing) is not FunctionType or is_fixture(thing):
+        return False
+    code = code_of(functions_of(thing)[0]) if functions_of(thing) else thing.__code__
+    file = os.path.basename(code.co_filename)
+    is_tests = file.startswith(("test", "conftest")) or file.endswith("_test.py")
+    return is_tests and code.co_qualname != name
 
 
 def _made_from(place: Nested, finder: Finder) -> FunctionType:

@@ -117,6 +117,8 @@ class Inventory:
         """By its key in a table, which may or may not be what the model calls it."""
         self.partials: dict[str, functools.partial[Any]] = {}
         """Those that a table holds, by their key."""
+        self.held: dict[str, list[Any]] = {}
+        """Whatever a module or a table has under a name and could call, function or not."""
         self.instances: list[Any] = []
         self._fixtures: set[object] = set()
         self.caches: dict[FunctionType, Any] = {}
@@ -125,19 +127,23 @@ class Inventory:
             self.add(thing)
         for fields in modules:
             for name, value in fields.items():
-                found = functions_of(value) if callable(value) else []
+                if not callable(value):
+                    continue
+                self.held.setdefault(name, []).append(value)
+                found = functions_of(value)
                 # Such as one under a decorator that does not pass its name on.
                 if found and _is_own_function(found[0]) and "<" in found[0].__qualname__:
                     _note(self.called, name, found)
 
     def add(self, thing: Any) -> None:
-        if _is_fixture(thing):  # It is no tool, whatever it is called, though it may define one.
+        if is_fixture(thing):  # It is no tool, whatever it is called, though it may define one.
             self._fixtures.add(layers_of(thing)[-1])
         if is_own_class(type(owner := thing.__self__ if type(thing) is MethodType else thing)):
             self.instances.append(owner)
         if type(thing) is dict:
             for key, value in thing.items():
                 if isinstance(key, str) and callable(value):
+                    self.held.setdefault(key, []).append(value)
                     _note(self.filed, key, functions_of(value))
                     if type(value) is functools.partial:
                         self.partials[key] = value
@@ -208,7 +214,7 @@ def _walk(roots: list[Any], *, into_any_closure: bool = False) -> Iterator[Any]:
             waiting.extend((each, depth + 1, nesting) for each in parts if type(each) not in _PLAIN)
 
 
-def _is_fixture(thing: object) -> bool:
+def is_fixture(thing: object) -> bool:
     """pytest 8.4 made fixtures objects. Before, they were marked functions."""
     is_marked = type(thing) is FunctionType and "_pytestfixturefunction" in vars(thing)
     return is_marked or type(thing).__name__ == "FixtureFunctionDefinition"

@@ -87,6 +87,12 @@ class ControlledTool:
         )
         return recorded(*args, **kwargs)
 
+    def stops(self, arguments: dict[str, Any]) -> bool:
+        """Whether `_take` would give a mock, or refuse the call."""
+        fitting = [each for each in self._mocks if each.fits(arguments)]
+        is_refused = any(m.when for m in self._mocks) and not any(m.when for m in fitting)
+        return is_refused or any(each.left != 0 for each in fitting)
+
     def _take(self, name: str, arguments: dict[str, Any]) -> Mock | None:
         with self._lock:
             fitting = [each for each in self._mocks if each.fits(arguments)]

@@ -94,6 +94,11 @@ class KensaTools:
                 self._undoing.callback(cache.cache_clear)
         return tool
 
+    def _mocks(self, name: str, arguments: Any) -> bool:
+        """Whether such a call would now be kept from the real function."""
+        named = arguments if isinstance(arguments, dict) else {}
+        return any(name in tool.names and tool.stops(named) for tool in self._controlled.values())
+
     def _review(self, totals: Totals) -> None:
         """At the test's end: blame the trial for each result that got past a mock."""
         for message in self._rewrites.warnings():

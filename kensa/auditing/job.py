@@ -171,7 +171,7 @@ class AuditJob(Job):
             if outcome is None:
                 notes.append(f"A {mutation.kind} mutant could not be tried: {_ending(trial)}")
                 continue
-            if outcome == "unjudged" and trial.error_kind == "judge":
+            if outcome == "unjudged" and trial.error_kind in ("judge", "replay"):
                 notes.append(gist(trial))
             if outcome != "caught" and mutation.check and mutation.check.holds_on(played.shown):
                 only_for = None if self._holds_for_all(case, mutation) else case.id
@@ -273,6 +273,7 @@ def audit_job(
     return AuditJob(
         request=request,
         recorded=False,
+        offline=True,
         replay_of=stored.run_id,
         environment=None if pays else with_placeholder_keys(request),
         stored=stored,
@@ -305,9 +306,13 @@ def _tape_of(run: Run, case: Case, settings: Settings) -> Tape:
     problem = None
     for trial in sorted(ran, key=lambda each: each.tools is None):
         try:
-            return Tape(serving_of(run, trial).log, trial, settings, case.test, case.id)
+            tape = Tape(serving_of(run, trial).log, trial, settings, case.test, case.id)
         except UsageError as error:
             problem = problem or error
+            continue
+        if tape.runs_agent_itself:
+            raise UsageError("It also runs the agent outside case.run, which would really run.")
+        return tape
     raise UsageError(f"Its recording cannot be read. {problem}")
 
 
@@ -315,8 +320,8 @@ def _is_inconclusive(trial: Trial, unbroken: Trial | None) -> bool:
     if trial.error_kind == "test":  # It tripped over what stands for a part that was not stored.
         is_limited = unbroken and unbroken.status != "pass" and _played(unbroken).unstored
         return bool(is_limited or (_played(trial).unstored and not _played(unbroken).unstored))
-    if trial.error_kind == "teardown":  # It fails whatever the stand-in does.
-        return bool(unbroken and unbroken.error_kind == "teardown")
+    if trial.error_kind in ("teardown", "replay"):  # It may, whatever the stand-in does.
+        return bool(unbroken and unbroken.error_kind == trial.error_kind)
     return trial.error_kind in _INCONCLUSIVE
 
 

@@ -55,8 +55,11 @@ class Tape:
         found = totals.calls
         self.calls = found.tools
         self.offered = sorted(found.offered_tools)
-        exchanges = (each.exchange for each in events if isinstance(each, ExchangeEnded))
+        exchanges = [each.exchange for each in events if isinstance(each, ExchangeEnded)]
         offers = {offer_in(each.request) for each in exchanges if each.actor == "agent"}
+        others = {offer_in(each.request) for each in exchanges if each.actor == "user"}
+        self.runs_agent_itself = any(offers & others)
+        """Whether a request from outside `case.run` offered the agent's own tools."""
         self.definitions = dict(definitions_in([each.decode() for each in sorted(offers) if each]))
         self._costs = totals.costs
         self._embeddings = {call.span_ids for call in found.embeddings}

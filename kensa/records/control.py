@@ -47,6 +47,8 @@ class Keep(Tagged, frozen=True, kw_only=True):
     trials: list[TrialId]
     """Between them, these need every run fixture that the run does."""
     folder: str
+    offline: bool = False
+    """True if they may send no model request."""
 
 
 class RunValue(Record, frozen=True, kw_only=True):

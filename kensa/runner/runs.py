@@ -59,7 +59,7 @@ def run_job(
         loop = Loop(state, link, order, journal, job, began)
         # Confirming trials may be ordered for a case that has none left now.
         due = [each for each in selection.cases if job.baseline or _left_of(each, state)]
-        with RunFixtures(link.inbox, job.environment, order, due) as fixtures:
+        with RunFixtures(link.inbox, job.environment, order, due, job.offline) as fixtures:
             _run_trials(loop, state, link, collected, selection, progress, fixtures)
     finally:
         link.close(patiently=False)

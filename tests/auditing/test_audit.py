@@ -227,6 +227,29 @@ def test_only_a_judge_could_catch_some_and_is_paid_only_for_those(project, serve
     assert any(having(case, "unjudged") for case in capped.cases.values())
 
 
+def test_neither_a_run_fixture_nor_the_test_gets_to_run_the_agent(project, server, recorded):
+    recorded("""
+    from kensa.pytest import run_fixture
+
+    @run_fixture
+    def warmed():
+        return shop.run("W-1")
+
+    @cases("A-1")
+    def test_warm(case, kensa_run, warmed):
+        case.run(kensa_run)
+
+    @cases("B-2")
+    def test_twice(case, kensa_run):
+        assert case.run(kensa_run) == kensa_run(case)
+    """)
+    audit = project.kensa("audit", "--json")
+    assert (server.log, notes(project)) == ([], ["agent"])  # As far as the fixture's first request.
+    assert (audit.code, audit.cases["A-1"]["mutants"]) == (1, [])
+    assert "from a run fixture. An audit sends none" in audit.cases["A-1"]["limited"]
+    assert "outside case.run" in audit.json["unaudited"][0]["reason"]
+
+
 SHAPES = """
     import asyncio, dataclasses, enum
     import pydantic

@@ -103,11 +103,13 @@ def test_a_stand_in_that_the_test_cannot_read_is_not_caught(project):
     project.evals(SHAPES)
     assert project.evaluate().code == 0
     cases = project.kensa("audit", "--json", env={"BROKEN": "1"}).cases
+    expected = {
+        "late choices blocks json shy lowered": {"do_nothing": "survived"},
+        "sources enum decimal": {"do_nothing": "caught"},
+        "late_method bytes teardown": {},
+    }
     assert {name: outcomes(case) for name, case in cases.items()} == {
-        **dict.fromkeys(["late", "choices", "blocks", "json"], {"do_nothing": "survived"}),
-        **dict.fromkeys(["shy", "lowered"], {"do_nothing": "survived"}),
-        **dict.fromkeys(["sources", "enum", "decimal"], {"do_nothing": "caught"}),
-        **dict.fromkeys(["late_method", "bytes", "teardown"], {}),
+        name: found for names, found in expected.items() for name in names.split()
     }
     assert (cases["late"]["limited"], cases["shy"]["mutants"][0]["suggestion"]) == (None, None)
     assert "could not be tried" in cases["bytes"]["notes"][0]

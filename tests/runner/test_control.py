@@ -46,6 +46,8 @@ def test_failed_reruns_every_trial_of_what_failed(project):
     rerun = project.evaluate("--failed").cases
     assert {id: len(case["trials"]) for id, case in rerun.items()} == {"mended": 3, "shaky": 3}
     assert project.evaluate("-k", "steady").code == 0
+    assert list(project.evaluate("--failed").cases) == ["shaky"]
+    assert project.evaluate("-k", "shaky", "--trials", "1").code == 0
     assert project.evaluate("--failed").code == 5
 
 
@@ -153,7 +155,7 @@ def test_three_merged_shards_equal_the_single_run(project):
 
 
 def timeless(text):
-    varying = ("run_id", "started_at", "duration_s", "log", "hints")
+    varying = ("run_id", "shard_runs", "started_at", "duration_s", "log", "hints")
     return json.loads(
         text,
         object_hook=lambda fields: {

@@ -210,7 +210,9 @@ class AuditJob(Job):
         if trial.error_kind in ("judge", "replay"):
             return "unjudged"
         if trial.status in ("fail", "error"):
-            return "caught"
+            # What failed the unbroken one too may be the guess at a judgement.
+            is_limited = subject.unbroken and subject.unbroken.status != "pass"
+            return "unjudged" if is_limited and _played(trial).guessed else "caught"
         before = subject.unbroken.scores if subject.unbroken else {}
         for name, least in self.request.settings.min_scores.items():
             if trial.scores.get(name, least) < least <= before.get(name, float("-inf")):
@@ -233,6 +235,8 @@ class AuditJob(Job):
                 "Have kensa_run return text, JSON data, a dataclass or a pydantic model."
             )
         said = f"The unbroken stand-in did not pass: {_ending(unbroken)}"
+        if _played(unbroken).guessed:
+            return f"{said} One of its judgements was never recorded. Run `kensa eval` again."
         if MASK in str([take.answer for take in subject.tape.takes]):
             return f"{said} A secret in its answer was masked when it was stored."
         if self.run_tools or not subject.tape.calls or unbroken.error_kind in _INCONCLUSIVE:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from kensa.core.secrets import MASK
 from kensa.ideas.literals import flat
 from kensa.records.audit import Suggestion
 from kensa.records.stand_in import EvalShape
-from kensa.traces.answers import FORM, texts_in
+from kensa.traces.answers import FORM, speech_in, texts_in
 from kensa.traces.calls import ToolCall
 from kensa.trial.tool_query import differences
 
@@ -86,14 +87,18 @@ def for_change(tape: Tape, call: ToolCall, changed: ToolCall, name: Any) -> Chec
 def for_answer(right: Any, wrong: Any) -> Check | None:
     """A number or an id is the likeliest word to be a fact, and not the model's phrasing."""
     avoided = json.dumps(wrong, ensure_ascii=False) + " ".join(texts_in(wrong))
-    words = [word for text in texts_in(right) for word in _WORD.findall(text.replace(MASK, " "))]
-    ranked = sorted(words, key=lambda word: (not re.search(r"\d", word), -len(word)))
+    ranked = [*_ranked_words(speech_in(right)), *_ranked_words(texts_in(right))]
     if FORM not in json.dumps([right, wrong]) and str(right) not in str(wrong):
         ranked.append(str(right))
     if (word := next((each for each in ranked if each not in avoided), None)) is None:
         return None
     kind: Literal["text", "other"] = "text" if isinstance(right, str) else "other"
     return _usable(Check(f"{flat(word)} in ", {"output_contains": [word]}, kind))
+
+
+def _ranked_words(texts: Iterable[str]) -> list[str]:
+    words = [word for text in texts for word in _WORD.findall(text.replace(MASK, " "))]
+    return sorted(words, key=lambda word: (not re.search(r"\d", word), -len(word)))
 
 
 def suggestion_for(check: Check, shape: EvalShape, *, only_for: str | None) -> Suggestion:

@@ -118,7 +118,14 @@ def consult(
                 and trial.stand_in
                 and (known := trial.stand_in.recall(criteria, sections, levels))
             ):
-                decision = Decision(answer=Answer(), passed=known[0], level=known[1])
+                said, level = known
+                decision = Decision(
+                    answer=Answer(),
+                    passed=said.passed,
+                    reasoning=said.reasoning,
+                    evidence=said.evidence,
+                    level=level,
+                )
             else:
                 decision = decide(criteria, sections, settings, model, levels)
         except JudgeError as error:

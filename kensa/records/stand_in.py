@@ -57,6 +57,8 @@ class Played(Record, frozen=True, kw_only=True):
     judged: list[str] = []
     presumed: bool = False
     """True if a model's recorded word was used on an input that it never saw."""
+    guessed: bool = False
+    """True if a judgement that was never recorded was taken to pass."""
     unstored: str | None = None
     """The type of a part of the answer that the test used, and that was not stored."""
     shown: str = ""

@@ -303,6 +303,18 @@ def type_of(stored: Any) -> object:
     return (form, stored.get("class"), stored.get("is_async")) if form else type(stored)
 
 
+def speech_in(stored: Any, under: str = "") -> Iterator[str]:
+    """What the messages in an answer say, without an API's ids and counts."""
+    if isinstance(stored, list):
+        for each in [each for each in stored if _is_speech(each, under)][-1:]:
+            yield from speech_in(each)
+    elif isinstance(stored, str) and under in ("content", "text"):
+        yield stored
+    elif form_of(stored) in (None, "record"):
+        for name, each in _fields_in(stored).items():
+            yield from speech_in(each, name)
+
+
 def texts_in(stored: Any) -> Iterator[str]:
     """The text and numbers that `str` of the answer would show."""
     if isinstance(stored, list):

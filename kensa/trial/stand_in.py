@@ -23,6 +23,7 @@ from kensa.core.text import encodable
 from kensa.records.reuse import Miss, Serving
 from kensa.records.span import Actor, Exchange, Span
 from kensa.records.stand_in import Cue, Played, Scene, Script
+from kensa.records.trial import Judgement
 from kensa.traces.answers import rebuilt_answer
 from kensa.traces.calls import MOCKED
 from kensa.trial.mocking.calling import bound_call
@@ -47,7 +48,7 @@ class StandIn(Replay):
         self._judged: list[str] = []
         self._times_judged: Counter[str] = Counter()
         self._requests: Counter[str] = Counter()
-        self._presumed = False
+        self._presumed = self._guessed = False
         self._unstored: str | None = None
         self._notes: dict[str, str] = {}
         self._in_tool = False
@@ -60,6 +61,7 @@ class StandIn(Replay):
         played = Played(
             judged=self._judged,
             presumed=self._presumed,
+            guessed=self._guessed,
             unstored=self._unstored,
             notes=list(self._notes.values()),
         )
@@ -142,8 +144,8 @@ class StandIn(Replay):
 
     def recall(
         self, criteria: str, shown: Mapping[str, str], levels: Sequence[str]
-    ) -> tuple[bool, int | None] | None:
-        """Whether it passed, and a grade's level. None if the judge is to be asked.
+    ) -> tuple[Judgement, int | None] | None:
+        """The judgement, and a grade's level. None if the judge is to be asked.
 
         On a changed input it is as if the judge had not noticed, so other checks get their turn.
         """
@@ -156,10 +158,13 @@ class StandIn(Replay):
             if script.pays:
                 return None
             self._presumed = True
+        if stored is None:
+            self._guessed = True
+            stored = Judgement(criteria=criteria, passed=True, reasoning="")
         if not levels:
-            return stored.passed if stored else True, None
-        chosen = stored.level if stored else None
-        return True, levels.index(chosen) + 1 if chosen in levels else len(levels)
+            return stored, None
+        level = levels.index(stored.level) + 1 if stored.level in levels else len(levels)
+        return replace(stored, passed=True), level
 
     def take(self, actor: Actor, path: str, request: str) -> Found | str | None:
         if actor == "judge" and self._script.pays:

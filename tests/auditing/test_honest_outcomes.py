@@ -38,7 +38,7 @@ SHAPES = """
     @cases("choices")
     def test_choices(case):
         choice = {"message": {"content": "Refunded."}, "finish_reason": "stop"}
-        (first,) = case.run(lambda case: {"choices": [choice]})["choices"]
+        (first,) = case.run(lambda case: {"id": "chat-123", "choices": [choice]})["choices"]
         assert first["message"]["content"] and first["finish_reason"] == "stop"
 
     @cases("blocks")
@@ -112,10 +112,30 @@ def test_a_stand_in_that_the_test_cannot_read_is_not_caught(project):
         name: found for names, found in expected.items() for name in names.split()
     }
     assert (cases["late"]["limited"], cases["shy"]["mutants"][0]["suggestion"]) == (None, None)
+    assert cases["choices"]["mutants"][0]["suggestion"]["python"].startswith('assert "Refunded" in')
     assert "could not be tried" in cases["bytes"]["notes"][0]
     assert cases["lowered"]["mutants"][0]["suggestion"]["needs"] == [
         "keep what `case.run` returns as `answer`"
     ]
+
+
+def test_a_judgement_is_reused_whole_and_a_guessed_one_catches_nothing(project):
+    project.env["KENSA_JUDGE_RESULT"] = "pass"
+    project.evals("""
+        @cases("reasons")
+        def test_reasons(case):
+            assert judge(case.run(lambda case: "Refunded."), "Refunds.").reasoning
+
+        @cases("added")
+        def test_added(case):
+            output = case.run(lambda case: 7)
+            assert not (os.getenv("ADDED") and judge(output, "Refuses."))
+    """)
+    assert project.evaluate().code == 0
+    cases = project.kensa("audit", "--json", env={"ADDED": "1"}).cases
+    assert [outcomes(case) for case in cases.values()] == [{"do_nothing": "unjudged"}] * 2
+    assert cases["reasons"]["limited"] is None
+    assert "never recorded" in cases["added"]["limited"]
 
 
 SHOP = """

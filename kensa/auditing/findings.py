@@ -68,6 +68,8 @@ class Findings:
             count(len(gaps), "gap") * bool(gaps),
         ]
         self.headline = ", ".join(filter(None, found)) or "no mutant survived"
+        if limited := sum(bool(case.limited and case.mutants) for case in audit.cases):
+            self.headline += f", {count(limited, 'eval')} only partly audited"
 
     def remarks(self) -> Iterator[str]:
         audit = self.audit
@@ -136,7 +138,8 @@ class Findings:
     def _partial(self) -> Iterator[Finding]:
         remarks = defaultdict(list)
         for case in self.audit.cases:
-            limited = [f"Only `do_nothing` was tried. {case.limited}"] if case.limited else []
+            tried = "Only `do_nothing` was tried. " if case.mutants else ""
+            limited = [tried + case.limited] if case.limited else []
             for each in [*limited, *case.notes]:
                 remarks[each].append(self._name(case))
         return (Finding(line(f"{listed(names, 5)}: {each}")) for each, names in remarks.items())

@@ -235,6 +235,8 @@ class AuditJob(Job):
                 "Have kensa_run return text, JSON data, a dataclass or a pydantic model."
             )
         said = f"The unbroken stand-in did not pass: {_ending(unbroken)}"
+        if _played(unbroken).slipped:
+            return said
         if _played(unbroken).guessed:
             return f"{said} One of its judgements was never recorded. Run `kensa eval` again."
         if MASK in str([take.answer for take in subject.tape.takes]):
@@ -321,9 +323,11 @@ def _tape_of(run: Run, case: Case, settings: Settings) -> Tape:
 
 
 def _is_inconclusive(trial: Trial, unbroken: Trial | None) -> bool:
-    if trial.error_kind == "test":  # It tripped over what stands for a part that was not stored.
-        is_limited = unbroken and unbroken.status != "pass" and _played(unbroken).unstored
-        return bool(is_limited or (_played(trial).unstored and not _played(unbroken).unstored))
+    if trial.error_kind == "test":  # It may have tripped over a part that was not stored.
+        before, played = _played(unbroken), _played(trial)
+        if unbroken and unbroken.status != "pass":
+            return bool(before.unstored or played.unstored or played.slipped)
+        return bool(played.unstored and not before.unstored)
     if trial.error_kind in ("teardown", "replay"):  # It may, whatever the stand-in does.
         return bool(unbroken and unbroken.error_kind == trial.error_kind)
     return trial.error_kind in _INCONCLUSIVE

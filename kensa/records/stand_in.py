@@ -59,6 +59,8 @@ class Played(Record, frozen=True, kw_only=True):
     """True if a model's recorded word was used on an input that it never saw."""
     guessed: bool = False
     """True if a judgement that was never recorded was taken to pass."""
+    slipped: bool = False
+    """True if the test raised for a slip of its own, such as a name that is not defined."""
     unstored: str | None = None
     """The type of a part of the answer that the test used, and that was not stored."""
     shown: str = ""

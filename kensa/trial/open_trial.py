@@ -104,6 +104,8 @@ class OpenTrial:
         is_verdict = error is None or _is_a(error, "AssertionError", "Failed")
         if error is not None and is_verdict:
             self._checks.explain(error)
+        if self.stand_in:
+            self.stand_in.test_raised(error)
         late = self._recheck() if is_verdict else None
         self._wait_while_mocked()
         self.tools._review(self._checks.snapshot().totals)

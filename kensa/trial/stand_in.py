@@ -29,6 +29,8 @@ from kensa.traces.calls import MOCKED
 from kensa.trial.mocking.calling import bound_call
 from kensa.trial.mocking.finding import Finder
 from kensa.trial.mocking.tools import KensaTools
+from kensa.trial.tool_checks import Tools
+from kensa.trial.trace import KensaTrace
 from kensa.wire.failures import describe
 
 _NAME, _ARGUMENTS = "gen_ai.tool.name", "gen_ai.tool.call.arguments"
@@ -48,7 +50,7 @@ class StandIn(Replay):
         self._judged: list[str] = []
         self._times_judged: Counter[str] = Counter()
         self._requests: Counter[str] = Counter()
-        self._presumed = self._guessed = False
+        self._presumed = self._guessed = self._slipped = False
         self._unstored: str | None = None
         self._notes: dict[str, str] = {}
         self._in_tool = False
@@ -62,6 +64,7 @@ class StandIn(Replay):
             judged=self._judged,
             presumed=self._presumed,
             guessed=self._guessed,
+            slipped=self._slipped,
             unstored=self._unstored,
             notes=list(self._notes.values()),
         )
@@ -70,6 +73,14 @@ class StandIn(Replay):
                 shown = encodable(str(self._answer)[:_MAX_SHOWN_CHARS])
                 played = replace(played, shown=shown)
         return played
+
+    def test_raised(self, error: BaseException | None) -> None:
+        owner = error.obj if isinstance(error, AttributeError) else None
+        self._slipped = (
+            type(error) is NameError
+            or isinstance(error, ImportError | UsageError)
+            or isinstance(owner, KensaTrace | Tools)
+        )
 
     def play(self, sink: TrialSink, finish: Callable[[Awaitable[Any]], Any]) -> Any:
         """One call of the harness. `finish` runs an async tool for a harness that was not async."""

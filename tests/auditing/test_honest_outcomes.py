@@ -75,6 +75,16 @@ SHAPES = """
         output = case.run(lambda case: f"Refunded A-7, {tone}.")
         output = output.lower()
 
+    @cases("no_fixture")
+    def test_no_fixture(case):
+        case.run(lambda case: True)
+        assert not os.getenv("BROKEN") or kensa_trace.tools.include("lookup")
+
+    @cases("misspelt")
+    def test_misspelt(case, kensa_trace):
+        case.run(lambda case: None)
+        assert not os.getenv("BROKEN") or kensa_trace.tools.includes("lookup")
+
     @pytest.fixture
     def leaky():
         yield
@@ -106,7 +116,7 @@ def test_a_stand_in_that_the_test_cannot_read_is_not_caught(project):
     expected = {
         "late choices blocks json shy lowered": {"do_nothing": "survived"},
         "sources enum decimal": {"do_nothing": "caught"},
-        "late_method bytes teardown": {},
+        "late_method bytes teardown no_fixture misspelt": {},
     }
     assert {name: outcomes(case) for name, case in cases.items()} == {
         name: found for names, found in expected.items() for name in names.split()
@@ -132,7 +142,9 @@ def test_a_judgement_is_reused_whole_and_a_guessed_one_catches_nothing(project):
             assert not (os.getenv("ADDED") and judge(output, "Refuses."))
     """)
     assert project.evaluate().code == 0
-    cases = project.kensa("audit", "--json", env={"ADDED": "1"}).cases
+    audit = project.kensa("audit", "--json", env={"ADDED": "1"})
+    assert audit.err.endswith("no mutant survived, 1 eval only partly audited\n")
+    cases = audit.cases
     assert [outcomes(case) for case in cases.values()] == [{"do_nothing": "unjudged"}] * 2
     assert cases["reasons"]["limited"] is None
     assert "never recorded" in cases["added"]["limited"]

@@ -1,6 +1,7 @@
 """Unedited tool loops on real clients pass one eval, fail another, and replay with no server."""
 
 import base64
+import dataclasses
 import hashlib
 import hmac
 import itertools
@@ -223,9 +224,12 @@ def test_no_key_or_signature_is_stored(project, live):
 
 
 def test_the_cap_stops_a_run(project, live):
-    with ScriptedModel(script) as server:
+    def like_priced(request):
+        return dataclasses.replace(script(request), input_tokens=100, output_tokens=100)
+
+    with ScriptedModel(like_priced) as server:
         env = KEYS | {"MODEL_PORT": server.url.rpartition(":")[2]}
         chosen = ("-k", "test_refund and boto3_converse_streamed", "--trials", "50")
         run = project.evaluate(*chosen, "--max-cost", "0.05", "--unrecorded", env=env).json
     assert run["stop"]["reason"] == "budget"
-    assert run["summary"]["known_spend_usd"] == pytest.approx(0.05, rel=0.6)
+    assert run["summary"]["known_spend_usd"] == pytest.approx(0.05, rel=0.1)

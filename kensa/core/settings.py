@@ -199,7 +199,7 @@ def _minimum(pair: Any, kind: _Kind, place: str) -> dict[str, float]:
     name, _, number = str(pair).rpartition("=")
     try:
         found: dict[str, float] = msgspec.convert({name.strip(): float(number)}, kind.type)
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise UsageError(f"{place} must be {kind.wanted}, not {pair!r}.") from error
     return found
 

@@ -50,7 +50,7 @@ def _blocks(every: Sequence[Column], room: int) -> list[list[Column]]:
 
 def _table(names: Sequence[str], name_width: int, block: Sequence[Column]) -> Table:
     table = Table(box=None, header_style="dim", pad_edge=False)
-    table.add_column("variant", width=name_width, overflow="fold")
+    table.add_column("variant", max_width=name_width, overflow="fold")
     for column in block:
         table.add_column(Text(column.title), justify="right", no_wrap=True)
     for name, *cells in zip(names, *(column.cells for column in block), strict=True):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 
 import pytest
@@ -77,7 +78,11 @@ def test_a_broken_rewrite_is_the_tests_error_and_nothing_is_sent(model, function
 
 
 def _urllib(url, data, headers):
-    with urllib.request.urlopen(urllib.request.Request(url, data, headers)) as response:
+    try:
+        response = urllib.request.urlopen(urllib.request.Request(url, data, headers))
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
         return response.read()
 
 

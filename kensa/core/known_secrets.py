@@ -60,7 +60,7 @@ class KnownSecrets:
             if not self._windows.isdisjoint(_windows(words, offset)):
                 return True
         for cut in _CUTS:
-            for place in places_of(cut, data):
+            for place in _places_of(cut, data):
                 for start in (max(0, place - MIN_BYTES), place + len(cut)):
                     if not self._windows.isdisjoint(_windows(data[start : start + MIN_BYTES], 0)):
                         return True
@@ -77,7 +77,7 @@ class KnownSecrets:
                 yield start, end
 
 
-def places_of(part: bytes, data: bytes) -> Iterator[int]:
+def _places_of(part: bytes, data: bytes) -> Iterator[int]:
     place = data.find(part)
     while place >= 0:
         yield place

@@ -4,8 +4,6 @@ import functools
 import re
 from collections.abc import Iterator
 
-from kensa.core.known_secrets import places_of
-
 # JSON text spells a line break `\n`, which ends a word too.
 _START = r"(?:\b|(?<=\\[nrt]))"
 KEY_FORMATS = (
@@ -21,12 +19,21 @@ KEY_FORMATS = (
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w\s+/=]|\\+[nr/])*"
     r"(?:-----END [A-Z ]*PRIVATE KEY-----)?"
 )
-# A search for fixed text is many times quicker than the pattern, which is tried only at each of
-# these. The number is how far from it a key would start.
-_CLUES = dict.fromkeys(
-    b"sk- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ xox glpat- gsk_ xai- hf_ AIza AKIA ASIA eyJ".split(),
-    0,
-) | {b"k_live_": -1, b"k_test_": -1, b"Bearer ": 7, b"-----BEGIN": 0}
+# A search that opens with fixed text is many times quicker than the pattern, which is tried only at
+# each of these. The number is how far from it a key would start.
+_CLUES = [
+    (re.compile(clue), shift)
+    for clue, shift in (
+        (rb"g(?:h[pousr]_|ithub_pat_|lpat-|sk_)", 0),
+        (rb"k(?:(?<=sk)-|_live_|_test_)", -1),
+        (rb"x(?:ox|ai-)", 0),
+        (rb"A(?=Iza|KIA|SIA)", 0),
+        (rb"_(?<=hf_)", -2),
+        (rb"J(?<=eyJ)", -2),
+        (rb"Bearer ", 7),
+        (rb"BEGIN(?<=-----BEGIN)", -5),
+    )
+]
 _URL_PASSWORD = re.compile(rb'://[^/\s:@"]{0,256}:([^/\s@"]{1,256})@')
 
 _FIELD_ENDINGS = (b"key", b"token", b"secret", b"pass", b"pwd", b"authorization", b"cookie")
@@ -48,8 +55,7 @@ _CREDENTIAL_WORDS = r"API|SECRET|ACCESS|PRIVATE|SIGN|CRYPT|AUTH|MASTER|LICEN[CS]
 def find_shapes(data: bytes) -> Iterator[tuple[int, int]]:
     """Keys of well-known formats, and passwords in URLs."""
     done = 0
-    clues = [(clue, shift) for clue, shift in _CLUES.items() if clue in data]
-    for start in sorted(at + shift for clue, shift in clues for at in places_of(clue, data)):
+    for start in sorted(at.start() + shift for clue, shift in _CLUES for at in clue.finditer(data)):
         if start >= done and (found := _key_formats().match(data, start)):
             yield start, (done := found.end())
     if b"://" in data:

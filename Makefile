@@ -2,6 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := pytest -q -n 4 --dist loadfile
+# Long runs of Kensa's own logic, whose use of libraries the other tests cover on other versions.
+SKIP_LONG := $(addprefix --ignore=tests/,test_manual.py variants/test_runs.py auditing/test_audit.py \
+	fixtures/test_demo.py results/test_suspects.py onboarding/test_documented_workflows.py \
+	ideas/test_incident_page.py $(patsubst %,runner/test_%.py,blame cached chaos concurrency confirming control))
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
 .PHONY: install format lint typecheck test check update-snapshots update-examples
@@ -53,7 +57,7 @@ test-lowest: install
 	$(BIN)/python tests/support/floors.py > .venv-lowest/floors.txt
 	.venv-lowest/bin/python -m pip install --quiet -c .venv-lowest/floors.txt -e '.[dev]'
 	.venv-lowest/bin/python -m compileall -q kensa plugin
-	.venv-lowest/bin/$(PYTEST)
+	.venv-lowest/bin/$(PYTEST) $(SKIP_LONG)
 
 test-newest:
 	test -d .cache/newest || micromamba create --yes --quiet --prefix $(abspath .cache/newest) \
@@ -62,6 +66,6 @@ test-newest:
 	.venv-newest/bin/python -m pip install --quiet --prefer-binary \
 		--only-binary numpy,grpcio -e '.[dev]'
 	.venv-newest/bin/python -m compileall -q kensa plugin
-	.venv-newest/bin/$(PYTEST)
+	.venv-newest/bin/$(PYTEST) $(SKIP_LONG)
 
 -include fixtures/*/targets.mk tests/*/targets.mk

@@ -1,5 +1,6 @@
 """Sums up a trial's trace for its result."""
 
+from kensa.capture.recording import masked_request
 from kensa.capture.trial_sink import TrialSink
 from kensa.records.settings import Settings
 from kensa.records.trial import Evidence
@@ -46,5 +47,6 @@ def gather(
     of_turns = {span_id for turn in totals.calls.turns for span_id in turn.span_ids[:1]}
     asked = [span for span in totals.spans if span.span_id in of_turns]
     fields["prompt_digests"] = prompt_digests(asked, settings.replay_ignore)
-    fields["tool_digests"] = tool_digests(list(sink.offers), asked, settings.replay_ignore)
+    offers = [masked_request(each.decode()).encode() for each in list(sink.offers)]
+    fields["tool_digests"] = tool_digests(offers, asked, settings.replay_ignore)
     return Evidence(steps=steps, omitted_steps=omitted, **fields)

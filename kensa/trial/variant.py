@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from kensa.capture.editing import Draft
 from kensa.capture.other_files import OtherFiles
+from kensa.capture.recording import masked_request
 from kensa.capture.trial_sink import TrialSink
 from kensa.core.digests import digest_of
 from kensa.records.plan import Marker
@@ -62,7 +63,7 @@ class VariantTrial:
 
     def first_request(self, settings: Settings) -> str | None:
         text = self._sink.first_request
-        return text and digest_of(without_patterns(text, settings.replay_ignore))
+        return text and digest_of(without_patterns(masked_request(text), settings.replay_ignore))
 
     def _replaced_variables(self) -> list[str]:
         return [name for name, value in self._variant.env.items() if os.getenv(name) != value]

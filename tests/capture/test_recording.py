@@ -8,6 +8,7 @@ from kensa.core.errors import UsageError
 from kensa.core.secrets import remember
 from kensa.records.events import EVENTS_SCHEMA, ExchangeEnded
 from kensa.records.span import Exchange
+from trials import Trial
 
 POLICY = {"role": "system", "content": "Refund within 30 days. " * 400}
 TOOLS = [{"name": "lookup"}, {"name": "refund"}]
@@ -77,3 +78,16 @@ def test_a_log_that_lost_a_line_is_damaged(tmp_path):
     log.write_bytes(b"".join([start, *rest]))
     with pytest.raises(UsageError, match="repeats text that is missing"):
         requests_in(log)
+
+
+def test_a_tools_digest_does_not_depend_on_its_secret():
+    def digests(token, url="https://tools.example"):
+        tool = {"type": "mcp", "server_url": url, "authorization": token}
+        request = json.dumps({"tools": [tool]})
+        with Trial() as trial:
+            trial.open.sink.exchanged(
+                Exchange(actor="agent", method="POST", path="/", request=request, status=200)
+            )
+        return trial.evidence.tool_digests
+
+    assert digests("Zq81kLm2nOp5") == digests("Rt47vWx9yAb3") != digests("Zq81kLm2nOp5", "other")

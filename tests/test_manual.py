@@ -113,6 +113,11 @@ def test_audit(project):
     assert "test_returns.py:13" in (project.path / "audit.html").read_text()
 
 
+def test_help_brackets_no_argument_twice():
+    parameters = (each for _, command in cli_reference.commands() for each in command.params)
+    assert [each.metavar for each in parameters if "[" in (each.metavar or "")] == []
+
+
 def test_the_command_reference_is_current():
     assert cli_reference.PAGE.read_text() == cli_reference.generate(), "Run make update-examples"
 

@@ -4,9 +4,9 @@ import functools
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from kensa.cli.evaluate import Keyword
+from kensa.cli.evaluate import Keyword, LatestRun
 from kensa.cli.output import Flags, JsonOption, make_console, print_json, with_options
 
 commands = typer.Typer()
@@ -15,7 +15,7 @@ commands = typer.Typer()
 @commands.command()
 @with_options("workers", "max_cost", "markdown_report", "html_report")
 def audit(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest.")] = None,
+    run: LatestRun = None,
     *,
     keyword: Keyword = None,
     judge: Annotated[

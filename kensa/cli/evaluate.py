@@ -20,6 +20,11 @@ Keyword = Annotated[
     str | None,
     Option("-k", metavar="EXPR", help="Only tests, cases and tags that match, as in pytest."),
 ]
+LatestRun = Annotated[str | None, Argument(metavar="RUN", help="Default: the latest.")]
+_Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="A part of requests that always varies. Repeatable."),
+]
 
 
 def _value(metavar: str, text: str, panel: str | None = None) -> Any:
@@ -113,14 +118,12 @@ def evaluate(
 @commands.command()
 @with_options("workers", "json_report")
 def replay(
-    run: Annotated[str | None, Argument(metavar="RUN", help="Default: the latest.")] = None,
+    run: LatestRun = None,
     *,
     keyword: Keyword = None,
     trial: Annotated[int | None, Option(metavar="N", min=1, help="Only this trial.")] = None,
     pdb: Annotated[bool, _switch("--pdb", "Open the debugger where a trial fails.")] = False,
-    ignore: Annotated[
-        list[str] | None, _value("PATTERN", "A part of requests that always varies. Repeatable.")
-    ] = None,
+    ignore: _Ignore = None,
     flags: Flags,
     as_json: JsonOption = False,
 ) -> None:
@@ -139,7 +142,7 @@ def replay(
 @commands.command()
 @with_options("max_cost", "workers")
 def blame(
-    run: Annotated[str | None, Argument(metavar="[RUN]", help="Default: the latest.")] = None,
+    run: LatestRun = None,
     *,
     keyword: Annotated[str, Option("-k", metavar="CASE", help="The case, as for `kensa show`.")],
     trial: Annotated[
@@ -148,9 +151,7 @@ def blame(
     trials: Annotated[
         int, Option(metavar="M", min=1, max=1000, help="Trials at each point of the search.")
     ] = 8,
-    ignore: Annotated[
-        list[str] | None, _value("PATTERN", "A part of requests that always varies. Repeatable.")
-    ] = None,
+    ignore: _Ignore = None,
     flags: Flags,
     as_json: JsonOption = False,
 ) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from kensa.cli.evaluate import LatestRun
 from kensa.cli.output import JsonOption, print_result
 
 commands = typer.Typer()
@@ -11,7 +12,7 @@ commands = typer.Typer()
 
 @commands.command()
 def export(
-    run: Annotated[str | None, typer.Argument(metavar="RUN", help="Default: the latest.")] = None,
+    run: LatestRun = None,
     *,
     otlp: Annotated[str, typer.Option(metavar="URL", help="A collector of OTLP over HTTP.")],
     as_json: JsonOption = False,

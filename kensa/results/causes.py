@@ -16,8 +16,8 @@ from kensa.results.flakes.sentences import cut
 from kensa.results.notices import notices_of, with_notices
 from kensa.results.verdicts import tally_of
 
-# An assertion that fails in this many cases says too little by itself.
 _UNSUCCESSFUL = ("fail", "error")
+# An assertion that fails in this many cases says too little by itself.
 _WIDESPREAD_CASES = 5
 _MAX_TOOLS = 3
 # Python's own spelling of an exception: its class, then a colon or nothing.

@@ -84,10 +84,9 @@ def judge(
     if trial := current_trial():
         record_judgement(trial, criteria, result)
         if result.error is None and not result.passed and is_discarded(sys._getframe(1)):
-            trial.warn(
-                "unused_judgement",
-                f"The judge failed {clip(criteria, 120)!r}, and nothing uses that answer. "
-                "Write judge(...).require().",
+            raise AssertionError(
+                f"The judge failed {clip(criteria, 120)!r}, in a call with no `assert` before it. "
+                f"{result.reasoning}"
             )
     return result
 

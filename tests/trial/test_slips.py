@@ -95,10 +95,17 @@ def test_a_tool_decorated_in_an_earlier_test_says_nothing_of_this_one(model):
     check(decorating=False).errored("trace", "whether it ran")
 
 
-def test_a_failed_judgement_with_no_assert_is_warned_of():
+def test_a_failed_judgement_with_no_assert_fails_the_trial():
     with Trial(settings={"judge_result": "fail"}) as trial:
         judge(trial.run(refund), "Promises no refund.", input=CASE.input)
-    trial.passed(warning="judge(...).require()")
+    assert (type(trial.error), trial.fault) == (AssertionError, None)
+    assert "'Promises no refund.', in a call with no `assert`" in str(trial.error)
+
+
+def test_a_failed_judgement_that_is_assigned_is_only_recorded():
+    with Trial(settings={"judge_result": "fail"}) as trial:
+        _ = judge(trial.run(refund), "Promises no refund.", input=CASE.input)
+    trial.passed()
 
 
 def test_a_false_answer_that_is_used_is_not_warned_of():

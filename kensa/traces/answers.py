@@ -249,7 +249,10 @@ class _Blank(str):
 def blanked(stored: Any, under: str = "") -> Any:
     """An answer of the same shape that says nothing of use, so that the test can still read it."""
     if isinstance(stored, list):
-        return [blanked(each) for each in stored if _is_speech(each, under)][-1:]
+        speech = [blanked(each) for each in stored if _is_speech(each, under)]
+        # Items of several types, such as [text, calls], are fields that the test unpacks.
+        is_record = not speech and len({type(each) for each in stored}) > 1
+        return [blanked(each) for each in stored] if is_record else speech[-1:]
     if (data := _json_in(stored)) is not None:
         return json.dumps(blanked(data), ensure_ascii=False)
     if not isinstance(stored, dict):

@@ -279,7 +279,6 @@ def audit_job(
     return AuditJob(
         request=request,
         recorded=False,
-        offline=True,
         replay_of=stored.run_id,
         environment=None if pays else with_placeholder_keys(request),
         stored=stored,

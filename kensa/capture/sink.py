@@ -107,11 +107,12 @@ class Sinks:
 
     trial: Sink | None = None
     parent_process: Sink | None = None
+    outside_trials: Sink | None = None
     file: Sink | None = None
 
 
 def active_sink() -> Sink | None:
-    return Sinks.trial or Sinks.parent_process or Sinks.file
+    return Sinks.trial or Sinks.parent_process or Sinks.outside_trials or Sinks.file
 
 
 class LiveSpan:

@@ -64,7 +64,7 @@ class HostDriver(SupervisedDriver):
             return (yield)
         except private.ConftestImportFailure as failure:
             file = os.path.relpath(failure.path).replace(os.sep, "/")
-            self._answer(Collected(cases=[broken_file(file, _import_error(failure))]))
+            self._answer(Collected(cases=[broken_file(file, self._import_error(failure))]))
             raise
 
     @pytest.hookimpl(tryfirst=True)
@@ -85,14 +85,17 @@ class HostDriver(SupervisedDriver):
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         file = shown_path(collector.config, collector.path)
+        self.offline.refusal = None
         try:
             report = yield
         except (SystemExit, KeyboardInterrupt) as leaving:  # pytest would end the whole session.
-            self._unfinished[file] = self.order.broken_files[file] = _import_error(leaving)
+            self._unfinished[file] = self.order.broken_files[file] = self._import_error(leaving)
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if report.failed:
             error = private.collection_error(report)
-            unfinished = _import_error(error) if error else collection_error(report.longreprtext)
+            unfinished = (
+                self._import_error(error) if error else collection_error(report.longreprtext)
+            )
             self._unfinished.setdefault(file, unfinished)
         elif report.skipped and isinstance(report.longrepr, tuple):
             reason = report.longrepr[2].removeprefix("Skipped: ")
@@ -171,6 +174,18 @@ class HostDriver(SupervisedDriver):
                 message = f"Coverage is {shown}%, and --cov-fail-under asks for {least:g}%."
                 self.channel.send(Warned(code="low_coverage", message=message))
 
+    def _import_error(self, error: BaseException) -> Trial:
+        if isinstance(error, private.ConftestImportFailure):
+            error = error.cause
+        elif isinstance(error, pytest.Collector.CollectError):
+            if error.__cause__ is None or isinstance(error.__cause__, KensaError):
+                return collection_error(str(error))
+            error = error.__cause__
+        message, refusal = placed(error), self.offline.refusal
+        if refusal and refusal not in message:
+            message += f" {refusal}"
+        return collection_error(message, detail_of(error))
+
     def _answer(self, news: Collected | Refused) -> None:
         if not self._answered:
             self._answered = True
@@ -208,16 +223,6 @@ def _names(item: pytest.Item) -> str:
     keywords = (name for name in attributes if not name.startswith(("_", "pytestmark")))
     others = (item.name, *marks, *keywords, *item.listextrakeywords())
     return names_of(planned_trial(item).case, others)
-
-
-def _import_error(error: BaseException) -> Trial:
-    if isinstance(error, private.ConftestImportFailure):
-        error = error.cause
-    elif isinstance(error, pytest.Collector.CollectError):
-        if error.__cause__ is None or isinstance(error.__cause__, KensaError):
-            return collection_error(str(error))
-        error = error.__cause__
-    return collection_error(placed(error), detail_of(error))
 
 
 def _shared_fixtures(session: pytest.Session) -> list[str]:

@@ -10,8 +10,6 @@ from typing import Any, NoReturn
 
 import pytest
 
-from kensa.capture.install import patch_libraries
-from kensa.capture.sink import Sink, Sinks
 from kensa.core.errors import KensaError
 from kensa.host.fork_hygiene import flush_before_exit
 from kensa.host.trial_process import SpawnedDriver
@@ -21,24 +19,8 @@ from kensa.pytest_hooks.outcome import message_of, placed
 from kensa.pytest_hooks.run_fixtures import key_of, needed_by
 from kensa.records.control import Keep, Kept, RunValue, Serve
 from kensa.records.events import Warned
-from kensa.records.span import Actor
 
 _FAULTS = (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception)
-
-
-class _Offline(Sink):
-    replaying = True
-    refusal: str | None = None
-    """The last one, which the fixture's own error may not repeat."""
-
-    def recorded_reply(self, actor: Actor, path: str, request: str) -> str:
-        return self.refuse(f"A model request went to {path}")
-
-    def refuse(self, what: str) -> str:
-        self.refusal = (
-            f"{what} from a run fixture. An audit sends none, and has no recording of it."
-        )
-        return self.refusal
 
 
 class Keeper(SpawnedDriver):
@@ -48,7 +30,6 @@ class Keeper(SpawnedDriver):
         )
         self._keep = order
         self._is_ending = False
-        self._offline = _Offline()
 
     def run_pytest(self) -> NoReturn:
         signal.signal(signal.SIGTERM, self._interrupt)
@@ -60,9 +41,6 @@ class Keeper(SpawnedDriver):
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
         self.settle_memory()
-        if self._keep.offline:
-            patch_libraries()
-            Sinks.trial = self._offline
         with contextlib.suppress(KeyboardInterrupt):
             try:
                 self._set_up()
@@ -90,11 +68,11 @@ class Keeper(SpawnedDriver):
     def pytest_report_value(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, Any, Any]:
         if (key := key_of(fixturedef)) is None:
             return (yield)
-        self._offline.refusal = None
+        self.offline.refusal = None
         try:
             value = yield
         except _FAULTS as error:
-            cause = KensaError(refusal) if (refusal := self._offline.refusal) else error
+            cause = KensaError(refusal) if (refusal := self.offline.refusal) else error
             self.channel.send(Kept(key=key, value=_failed(fixturedef.argname, cause)))
             raise
         self.channel.send(Kept(key=key, value=RunValue(json=json.dumps(value))))

@@ -12,6 +12,7 @@ from kensa.capture.install import install
 from kensa.capture.other_files import OtherFiles
 from kensa.core.text import clip
 from kensa.host.breakpoints import refuse_breakpoints
+from kensa.host.offline import Offline
 from kensa.process.channel import Channel
 from kensa.pytest_hooks import private
 from kensa.pytest_hooks.driver import Driver
@@ -56,6 +57,7 @@ class SupervisedDriver(Driver):
         self.items: dict[TrialId, pytest.Item] = {}
         self._first_items: dict[CaseKey, pytest.Item] = {}
         self.warnings: dict[str, None] = {}
+        self.offline = Offline()
         if order.variant:
             VariantTrial.adopted = (order.variant, OtherFiles(order.files))
 
@@ -74,6 +76,11 @@ class SupervisedDriver(Driver):
         if self.order.place:
             early_config.known_args_namespace.cov_source = []
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_go_offline(self) -> None:
+        if self.order.offline:
+            self.offline.enforce()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:

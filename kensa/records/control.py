@@ -23,6 +23,8 @@ class Collect(Tagged, frozen=True, kw_only=True):
     variant: Variant | None = None
     files: dict[str, bytes] = {}
     """The variant's version of each."""
+    offline: bool = False
+    """True if no model request may be sent outside a trial."""
 
     @property
     def place(self) -> int:
@@ -47,8 +49,6 @@ class Keep(Tagged, frozen=True, kw_only=True):
     trials: list[TrialId]
     """Between them, these need every run fixture that the run does."""
     folder: str
-    offline: bool = False
-    """True if they may send no model request."""
 
 
 class RunValue(Record, frozen=True, kw_only=True):

@@ -34,9 +34,9 @@ def require_paths(paths: list[str]) -> None:
             )
 
 
-def collect(link: Link, request: Request) -> tuple[Collected, Collect]:
+def collect(link: Link, request: Request, *, offline: bool = False) -> tuple[Collected, Collect]:
     """The plan, and the order that would bring a new host to the same point."""
-    link.open(order := Collect(request=request))
+    link.open(order := Collect(request=request, offline=offline))
     return await_collection(link, order)
 
 

@@ -62,8 +62,6 @@ class Job:
     environment: Mapping[str, str] | None = None
     """That of its hosts, if it is not this process's own."""
     notices: list[Notice] = field(default_factory=list)
-    offline: bool = False
-    """True if even its run fixtures may send no model request."""
 
     def select(self, collected: Collected) -> Selection:
         return select(collected, self.request)

@@ -37,7 +37,6 @@ class RunFixtures:
         environment: Mapping[str, str] | None,
         order: Collect,
         cases: list[CollectedCase],
-        offline: bool,
     ) -> None:
         """`inbox` is the run's own, where Ctrl-C arrives and warnings are to go."""
         self.values: dict[str, RunValue] = {}
@@ -45,7 +44,6 @@ class RunFixtures:
         self._environment = environment
         self._order = order
         self._cases = cases
-        self._offline = offline
         self._link: Link | None = None
         self._is_ready = False
 
@@ -71,7 +69,7 @@ class RunFixtures:
         trials = [each.case.trial_id(1) for each in needing]
         self._link.connect()
         folder = tempfile.mkdtemp("", "kensa-")
-        self._link.send(Keep(collect=order, trials=trials, folder=folder, offline=self._offline))
+        self._link.send(Keep(collect=order, trials=trials, folder=folder))
         limit_s = max(SET_UP_S, order.request.settings.trial_timeout_s)
         deadline = time.monotonic() + limit_s
         how, output = f"took over {limit_s:g} s. Find the hang, or raise --trial-timeout", ""

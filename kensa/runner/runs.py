@@ -52,14 +52,14 @@ def run_job(
             from kensa.capture.otlp_receiver import Receiver
 
             receiver = Receiver(settings.otlp_listen)
-        collected, order = collect(link, job.request)
+        collected, order = collect(link, job.request, offline=job.replay_of is not None)
         selection = job.select(collected)
         before_trials(collected)
         state, journal = job.open(collected, selection)
         loop = Loop(state, link, order, journal, job, began)
         # Confirming trials may be ordered for a case that has none left now.
         due = [each for each in selection.cases if job.baseline or _left_of(each, state)]
-        with RunFixtures(link.inbox, job.environment, order, due, job.offline) as fixtures:
+        with RunFixtures(link.inbox, job.environment, order, due) as fixtures:
             _run_trials(loop, state, link, collected, selection, progress, fixtures)
     finally:
         link.close(patiently=False)

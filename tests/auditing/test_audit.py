@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import textwrap
 
 import pytest
 
@@ -246,8 +247,65 @@ def test_neither_a_run_fixture_nor_the_test_gets_to_run_the_agent(project, serve
     audit = project.kensa("audit", "--json")
     assert (server.log, notes(project)) == ([], ["agent"])  # As far as the fixture's first request.
     assert (audit.code, audit.cases["A-1"]["mutants"]) == (1, [])
-    assert "from a run fixture. An audit sends none" in audit.cases["A-1"]["limited"]
+    assert "from a run fixture, where none is recorded" in audit.cases["A-1"]["limited"]
     assert "outside case.run" in audit.json["unaudited"][0]["reason"]
+
+
+@pytest.mark.parametrize("command", ["audit", "replay"])
+@pytest.mark.parametrize("file", ["conftest.py", "shop.py"])
+def test_a_model_request_at_import_is_refused_by_name(project, server, recorded, file, command):
+    before = textwrap.dedent(SHOP) if file == "shop.py" else "import shop\n"
+    project.write(file, before + ("run" if file == "shop.py" else "shop.run") + "('W-1')\n")
+    recorded(WEAK)
+    finished = project.kensa(command)
+    assert (server.log, finished.code) == ([], 2 if command == "audit" else 1)
+    assert "at import or from a run fixture" in " ".join((finished.out + finished.err).split())
+
+
+@pytest.mark.parametrize("isolation", ["fork", "spawn", "reuse"])
+def test_a_warm_up_that_may_fail_stops_neither_audit_nor_replay(
+    project, server, recorded, isolation
+):
+    project.write("conftest.py", "import shop\ntry: shop.run('W-1')\nexcept OSError: pass\n")
+    recorded(WEAK, "--isolation", isolation)
+    audit = project.kensa("audit", "--json", "-k", "A-1")
+    assert having(audit.cases["A-1"], "survived") >= {"do_nothing", "drop_call lookup"}
+    assert project.kensa("replay", env={"KENSA_ISOLATION": isolation}).code == 0
+    assert server.log == []
+
+
+def test_a_replay_sends_no_request_of_a_run_fixture(project, server, recorded):
+    recorded("""
+    from kensa.pytest import run_fixture
+
+    @run_fixture
+    def warmed():
+        return shop.run("W-1")
+
+    @cases("A-1")
+    def test_warm(case, kensa_run, warmed):
+        case.run(kensa_run)
+    """)
+    replay = project.kensa("replay", "--json")
+    assert (server.log, replay.code) == ([], 1)
+    assert "from a run fixture" in replay.cases["A-1"]["trials"][0]["message"]
+
+
+def test_unpacking_a_list_answer_catches_no_mutant(project):
+    project.evals("""
+        @cases("pair")
+        def test_pair(case):
+            text, orders = case.run(lambda case: ["Refunded.", ["A-1"]])
+
+        @cases("found")
+        def test_found(case):
+            assert case.run(lambda case: ["A-1", "B-2"])
+    """)
+    assert project.evaluate().code == 0
+    audit = project.kensa("audit", "--json")
+    assert outcomes(audit.cases["pair"])["do_nothing"] == "survived"
+    assert outcomes(audit.cases["found"])["do_nothing"] == "caught"
+    assert audit.code == 1
 
 
 SHAPES = """

@@ -15,7 +15,7 @@ class Offline(Sink):
         Sinks.outside_trials = self
 
     def owner(self) -> Owner:
-        return "test"
+        return "test"  # Whose work makes no spans.
 
     def recorded_reply(self, actor: Actor, path: str, request: str) -> str:
         return self.refuse(f"A model request went to {path}")

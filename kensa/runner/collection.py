@@ -34,7 +34,7 @@ def require_paths(paths: list[str]) -> None:
             )
 
 
-def collect(link: Link, request: Request, *, offline: bool = False) -> tuple[Collected, Collect]:
+def collect(link: Link, request: Request, *, offline: bool) -> tuple[Collected, Collect]:
     """The plan, and the order that would bring a new host to the same point."""
     link.open(order := Collect(request=request, offline=offline))
     return await_collection(link, order)

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := pytest -q -n 4 --dist loadfile
 # Long runs of Kensa's own logic, whose use of libraries the other tests cover on other versions.
 SKIP_LONG := $(addprefix --ignore=tests/,test_manual.py variants/test_runs.py auditing/test_audit.py \
-	fixtures/test_demo.py results/test_suspects.py onboarding/test_documented_workflows.py \
+	auditing/test_offline.py fixtures/test_demo.py results/test_suspects.py onboarding/test_documented_workflows.py \
 	ideas/test_incident_page.py $(patsubst %,runner/test_%.py,blame cached chaos concurrency confirming control))
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check -c constraints.txt
 

@@ -4,118 +4,13 @@ import json
 import os
 import re
 import signal
-import textwrap
 
 import pytest
 
 import retail_evals
 import retail_trials
-from judge_replies import sections, user_reply, verdict
+from audited_shop import WEAK, having, outcomes
 from projects import Project, notes, statuses, wait_until
-from scripted_model import Call, Reply, ScriptedModel
-
-SHOP = """
-    import json, urllib.request, os
-
-    LEDGER = []
-
-    def note(word):
-        with open("notes.txt", "a") as notes:
-            notes.write(word + "\\n")
-
-    def lookup(order):
-        note("lookup")
-        return {"price": 29}
-
-    def issue_refund(order, amount):
-        note("issue_refund")
-        LEDGER.append((order, amount))
-
-    def close_account(reason):
-        note("close_account")
-
-    def run(text):
-        note("agent")
-        messages = [{"role": "user", "content": text}]
-        schema = {"properties": {"reason": {"type": "string"}}, "required": ["reason"]}
-        tools = [{"name": "lookup"}, {"name": "issue_refund"}]
-        tools.append({"name": "close_account", "parameters": schema})
-        while True:
-            body = {"model": "gpt-4o-mini", "messages": messages}
-            body["tools"] = [{"type": "function", "function": each} for each in tools]
-            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-            with urllib.request.urlopen(url, json.dumps(body).encode()) as response:
-                messages.append(said := json.load(response)["choices"][0]["message"])
-            if not said.get("tool_calls"):
-                return said["content"]
-            for call in said["tool_calls"]:
-                asked = call["function"]
-                result = globals()[asked["name"]](**json.loads(asked["arguments"]))
-                messages.append(dict(role="tool", tool_call_id=call["id"], content=str(result)))
-"""
-AGENT = """
-    import shop
-    from kensa.pytest import SimulatedUser, grade, load_evals
-
-    def agent(case):
-        return shop.run(case.last_user_text)
-"""
-# Two cases share the weak test, so a line for one must leave the other passing.
-WEAK = """
-    @cases("A-1", "B-2")
-    def test_weak(case, kensa_run, kensa_trace):
-        reply = case.run(kensa_run)
-        assert reply
-"""
-
-
-def script(request):
-    if request.user_text.startswith("Only tags"):
-        shown = sections(request)
-        if "goal" in shown:
-            is_done = shown["conversation"].count("Refunded") > 1
-            return user_reply(status="goal_met") if is_done else user_reply("Z-9")
-        if "Level 1" in shown["criteria"]:
-            return Reply(json.dumps({"explanation": "", "evidence": [], "level": 2}))
-        return verdict(("Refunded" in shown["output"]) == (shown["criteria"] == "Refunds."))
-    order = request.user_text
-    steps = [Call("lookup", {"order": order}), Call("issue_refund", {"order": order, "amount": 29})]
-    done = len(request.tool_results)
-    return Reply(calls=[steps[done]]) if done < 2 else Reply(f"Refunded {order}.")
-
-
-@pytest.fixture
-def server():
-    with ScriptedModel(script) as server:
-        yield server
-
-
-@pytest.fixture
-def recorded(project, server):
-    """Runs the evals, and then forgets that anything ran."""
-    project.write("shop.py", SHOP)
-    project.env |= server.env
-
-    def record(evals, *args):
-        project.evals(AGENT + evals)
-        run = project.evaluate(*args)
-        assert run.code == 0, run.err
-        (project.path / "notes.txt").unlink(missing_ok=True)
-        server.log.clear()
-        return run
-
-    return record
-
-
-def outcomes(case):
-    return {
-        " ".join(filter(None, (each["kind"], each["tool"], each["argument"]))): each["outcome"]
-        for each in case["mutants"]
-    }
-
-
-def having(case, outcome):
-    return {name for name, found in outcomes(case).items() if found == outcome}
 
 
 def test_it_finds_a_weak_eval_for_nothing_and_its_lines_close_every_gap(project, server, recorded):
@@ -226,69 +121,6 @@ def test_only_a_judge_could_catch_some_and_is_paid_only_for_those(project, serve
     capped = project.kensa("audit", "--json", "--judge", "-k", "judged", "--max-cost", "1e-9")
     assert (capped.code, capped.json["stop"]["reason"]) == (0, "budget")
     assert any(having(case, "unjudged") for case in capped.cases.values())
-
-
-def test_neither_a_run_fixture_nor_the_test_gets_to_run_the_agent(project, server, recorded):
-    recorded("""
-    from kensa.pytest import run_fixture
-
-    @run_fixture
-    def warmed():
-        return shop.run("W-1")
-
-    @cases("A-1")
-    def test_warm(case, kensa_run, warmed):
-        case.run(kensa_run)
-
-    @cases("B-2")
-    def test_twice(case, kensa_run):
-        assert case.run(kensa_run) == kensa_run(case)
-    """)
-    audit = project.kensa("audit", "--json")
-    assert (server.log, notes(project)) == ([], ["agent"])  # As far as the fixture's first request.
-    assert (audit.code, audit.cases["A-1"]["mutants"]) == (1, [])
-    assert "from a run fixture, where none is recorded" in audit.cases["A-1"]["limited"]
-    assert "outside case.run" in audit.json["unaudited"][0]["reason"]
-
-
-@pytest.mark.parametrize("command", ["audit", "replay"])
-@pytest.mark.parametrize("file", ["conftest.py", "shop.py"])
-def test_a_model_request_at_import_is_refused_by_name(project, server, recorded, file, command):
-    before = textwrap.dedent(SHOP) if file == "shop.py" else "import shop\n"
-    project.write(file, before + ("run" if file == "shop.py" else "shop.run") + "('W-1')\n")
-    recorded(WEAK)
-    finished = project.kensa(command)
-    assert (server.log, finished.code) == ([], 2 if command == "audit" else 1)
-    assert "at import or from a run fixture" in " ".join((finished.out + finished.err).split())
-
-
-@pytest.mark.parametrize("isolation", ["fork", "spawn", "reuse"])
-def test_a_warm_up_that_may_fail_stops_neither_audit_nor_replay(
-    project, server, recorded, isolation
-):
-    project.write("conftest.py", "import shop\ntry: shop.run('W-1')\nexcept OSError: pass\n")
-    recorded(WEAK, "--isolation", isolation)
-    audit = project.kensa("audit", "--json", "-k", "A-1")
-    assert having(audit.cases["A-1"], "survived") >= {"do_nothing", "drop_call lookup"}
-    assert project.kensa("replay", env={"KENSA_ISOLATION": isolation}).code == 0
-    assert server.log == []
-
-
-def test_a_replay_sends_no_request_of_a_run_fixture(project, server, recorded):
-    recorded("""
-    from kensa.pytest import run_fixture
-
-    @run_fixture
-    def warmed():
-        return shop.run("W-1")
-
-    @cases("A-1")
-    def test_warm(case, kensa_run, warmed):
-        case.run(kensa_run)
-    """)
-    replay = project.kensa("replay", "--json")
-    assert (server.log, replay.code) == ([], 1)
-    assert "from a run fixture" in replay.cases["A-1"]["trials"][0]["message"]
 
 
 def test_unpacking_a_list_answer_catches_no_mutant(project):

@@ -20,11 +20,13 @@ from kensa.reports.wording import (
     MARKS,
     MAX_MARKS,
     NOT_RUN,
+    count_cases,
     duration,
     labels_of,
     line,
     marks,
     outcome,
+    shorten_name,
 )
 from kensa.results.causes import What, what_failed
 from kensa.results.state import RunState
@@ -152,7 +154,7 @@ class Dashboard:
         state = self._state
         if state.header.stop:
             return Text(f"Stopping. {line(state.header.stop.message)}", "yellow")
-        parts = [count(len(state.cases), "case")]
+        parts = [count_cases(state.cases.values(), state.header.variant_names)]
         if retries := sum(list(state.retries.values())):
             parts.append(f"{retries:,} retried")
         if state.width:
@@ -184,8 +186,8 @@ class Dashboard:
         for trial in running:
             if case_key(trial) == key and trial.index <= configured <= MAX_MARKS:
                 each[trial.index - 1] = RUNNING
-        cell = Text(self._labels[key])
-        cell.truncate(label_width, overflow="ellipsis", pad=True)
+        cell = self._name(key, label_width)
+        cell.align("left", label_width)
         cell = Text("  ").join([cell, coloured_marks("".join(each))])
         cell.truncate(width, pad=True)
         return cell
@@ -236,10 +238,14 @@ class Dashboard:
                 gist(trial),
             )
 
+    def _name(self, key: CaseKey, width: int) -> Text:
+        name = Text(shorten_name(self._labels[key], width))
+        name.truncate(width, overflow="ellipsis")  # Some characters take two cells.
+        return name
+
     def _row(self, mark: str, trial: TrialId) -> Text:
         number = f" #{trial.index}"
-        name = Text(self._labels[case_key(trial)])
-        name.truncate(_LABEL_WIDTH - len(number), overflow="ellipsis")
+        name = self._name(case_key(trial), _LABEL_WIDTH - len(number))
         name.append(number, "dim")
         name.align("left", _LABEL_WIDTH)
         return Text.assemble((mark, MARK_STYLES[mark]), " ", name, " ")

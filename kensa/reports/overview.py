@@ -15,6 +15,7 @@ from kensa.reports.wording import (
     case_labels,
     coded,
     coded_warnings,
+    count_cases,
     duration,
     interval,
     line,
@@ -95,10 +96,8 @@ def verdict_counts(summary: Summary) -> str:
 
 def extent(run: Run) -> str:
     """Such as "6 cases, 30 trials, measured, 4.1s"."""
-    parts = [count(len(run.cases), "case"), count(sum(len(c.trials) for c in run.cases), "trial")]
-    if run.variants:
-        distinct = len({case.eval_key for case in run.cases})
-        parts[0] = f"{count(distinct, 'case')} under {count(len(run.variants), 'variant')}"
+    trials = sum(len(case.trials) for case in run.cases)
+    parts = [count_cases(run.cases, run.variant_names), count(trials, "trial")]
     evals = list({case.eval_key: case for case in run.cases if case.is_eval}.values())
     once = sum(case.configured_trials == 1 for case in evals)
     if 0 < once < len(evals):

@@ -11,7 +11,14 @@ from kensa.records.events import AttemptLost, RunEvent, TrialFinished
 from kensa.records.plan import CaseKey, case_key
 from kensa.reports.failures import gist
 from kensa.reports.terminal import emit_line
-from kensa.reports.wording import duration, labels_of, outcome, shorten, trial_duration_ms
+from kensa.reports.wording import (
+    count_cases,
+    duration,
+    labels_of,
+    outcome,
+    shorten,
+    trial_duration_ms,
+)
 from kensa.results.state import RunState
 
 # A long run logs its failures and about this many of its passes.
@@ -28,9 +35,9 @@ def show_progress(console: Console, state: RunState) -> Iterator[Callable[[RunEv
         with live_dashboard(console, state) as show:
             yield show
         return
-    plan = f"{count(state.planned, 'trial')} of {count(len(state.cases), 'case')}"
+    cases = count_cases(state.cases.values(), state.header.variant_names)
     done = f", {state.finished:,} already done" if state.finished else ""
-    emit_line(console, f"Running {plan}{done}")
+    emit_line(console, f"Running {count(state.planned, 'trial')} of {cases}{done}")
     yield functools.partial(_log, console, state, labels_of(state.cases))
 
 

@@ -10,7 +10,7 @@ from kensa.records.plan import CaseKey
 from kensa.records.run import Case, Run
 from kensa.records.variants import Figure, Finding, PassRateVersus, VariantResult
 from kensa.reports.scores import number, score_name
-from kensa.reports.wording import duration, labels_of, line, percent, shorten
+from kensa.reports.wording import duration, labels_of, line, percent, shorten, shorten_name
 from kensa.results.statistics import wilson
 
 KEY = "Under each figure: its difference from the first. * is beyond chance."
@@ -54,9 +54,7 @@ class Parting(NamedTuple):
 
 
 def name_of(variant: VariantResult) -> str:
-    name = line(variant.name)
-    half = _NAME_WIDTH // 2  # Variants tend to differ at the end of their names.
-    return name if len(name) <= _NAME_WIDTH else f"{name[: half - 1]}…{name[-half:]}"
+    return shorten_name(line(variant.name), _NAME_WIDTH)
 
 
 def columns(variants: Sequence[VariantResult]) -> list[Column]:

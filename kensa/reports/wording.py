@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from kensa.core.secrets import scrub, scrub_name
-from kensa.core.text import one_line, printable
-from kensa.records.plan import CaseKey
+from kensa.core.text import count, one_line, printable
+from kensa.records.plan import CaseKey, PlannedCase
 from kensa.records.run import Case, Run, Verdict
 from kensa.records.trial import Status, Trial
 from kensa.results.selection import select_cases
@@ -30,6 +30,18 @@ def block(text: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def shorten_name(name: str, width: int) -> str:
+    """In the middle, since cases and variants tend to differ at the end of their names."""
+    tail = width // 2
+    return name if len(name) <= width else f"{name[: width - tail - 1]}…{name[len(name) - tail :]}"
+
+
+def count_cases(cases: Iterable[PlannedCase], variant_names: Sequence[str]) -> str:
+    """A case counts once, however many variants run it."""
+    under = f" under {count(len(variant_names), 'variant')}" if variant_names else ""
+    return count(len({case.eval_key for case in cases}), "case") + under
 
 
 def listed(items: Sequence[str], most: int) -> str:

@@ -21,8 +21,10 @@ class Terminal(io.StringIO):
 
 def state_of(cases):
     request = events.Request(settings=Settings())
+    planned = [each for each, _ in cases]
+    variants = list(dict.fromkeys(each.variant for each in planned if each.variant))
     return RunState(
-        events.RunStarted(header=header(), request=request, cases=[c for c, _ in cases])
+        events.RunStarted(header=header(variant_names=variants), request=request, cases=planned)
     )
 
 
@@ -156,6 +158,27 @@ Running 4 trials of 2 cases
 [2/4] fail a, trial 2 (800ms): assert False
 [3/4] timeout error ##\\[group], trial 1 (800ms): Timed out after 5 s.
 [4/4] skip ##\\[group], trial 2 (800ms): not today
+""")
+
+
+def test_a_case_counts_once_and_a_long_name_keeps_its_variant():
+    name = "refund_of_an_order_that_came_late_and_damaged"
+    cases = [case(name, "f", configured=2, variant=each) for each in ("current", "cheap")]
+    assert printed(log, cases).startswith("Running 4 trials of 1 case under 2 variants\n")
+    assert frame(cases, running=2) == snapshot("""\
+Kensa  ━━━━━━━━━━━━━─────────────  2/4 trials  12s, about 12s left
+✓ 0 pass   ✗ 2 fail   ○ 2 running   $0.0040 spent
+1 case under 2 variants, 8 trials at a time: the model API answered 429
+
+refund_of_an_order_…nd_damaged (current)  ✗○
+refund_of_an_order_…_and_damaged (cheap)  ✗○
+
+Running
+○ refund_of_… (current) #2  12.0s  tool issue_refund
+○ refund_of_…ed (cheap) #2  12.0s  tool issue_refund
+
+Failures
+✗ refund_of_…ed (cheap) #1 (2 alike) assert False
 """)
 
 

@@ -72,6 +72,7 @@ class Dashboard:
         self._began = clock()
         self._done_before = state.finished
         self._labels = labels_of(state.cases)
+        self._case_count = count_cases(state.cases.values(), state.header.variant_names)
         self._since: dict[TrialId, float] = {}
         self._changed = set(state.cases)
         self._statuses: dict[CaseKey, Counter[Status]] = {}
@@ -154,7 +155,7 @@ class Dashboard:
         state = self._state
         if state.header.stop:
             return Text(f"Stopping. {line(state.header.stop.message)}", "yellow")
-        parts = [count_cases(state.cases.values(), state.header.variant_names)]
+        parts = [self._case_count]
         if retries := sum(list(state.retries.values())):
             parts.append(f"{retries:,} retried")
         if state.width:

@@ -63,8 +63,7 @@ def storable(request: Request) -> Request:
 
 def recording_of(store: Store, run: Run, trial: Trial, now: Settings) -> ReplayPolicy:
     # Such a trial's log lacks the call that kept it from passing, and must not pass in its place.
-    is_whole = "lost_attempt" not in (trial.error_code, *trial.warning_codes)
-    log = store.log_of(run.run_id, trial) if is_whole else None
+    log = None if trial.error_code == "lost_attempt" else store.log_of(run.run_id, trial)
     was_cut_off = trial.error_kind in ("timeout", "crash")
     return ReplayPolicy(
         log=str(log) if log else None, was_cut_off=was_cut_off, answers_tools=now.recorded_tools

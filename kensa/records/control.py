@@ -88,7 +88,7 @@ class TrialSpec(Record, frozen=True, kw_only=True):
     """In an audit: what a stand-in does in place of the agent."""
     earlier_tools: tuple[EarlierTools, ...] = ()
     lost_attempts: tuple[list[Step], ...] = ()
-    """The steps of each attempt that was cut short before its checks, and is not run again."""
+    """The steps of each attempt that was cut short before its checks."""
 
 
 class StartTrial(Tagged, frozen=True, kw_only=True):

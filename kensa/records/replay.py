@@ -27,8 +27,9 @@ class ReplayPolicy(Record, frozen=True, kw_only=True):
     """True if a tool call that matches the recording gets its result, and does not run."""
     was_cut_off: bool = False
     """True if its trial hung or crashed, and so the log has no ending."""
-    ignores_ids_and_times: bool = False
-    """True for a recording of this same trial, which nothing else can have changed."""
+    is_own_attempt: bool = False
+    """True for a recording of this same trial. Its replies stand, even if a request's values are
+    new, since nothing but chance can have changed them."""
     row_judge_sees_calls: bool = True
     """False for a recording from before it did, whose judge would otherwise not match."""
 

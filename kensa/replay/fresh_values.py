@@ -47,15 +47,19 @@ class FreshValues:
         for pair in itertools.filterfalse(self._learnt.__contains__, pairs):
             self._learnt.add(pair)
             (_, before), (_, after) = pair
-            for pattern in self._ignored:
-                olds, news = ([m[0] for m in pattern.finditer(text)] for text in (before, after))
-                for old, new in zip(olds, news, strict=True) if len(olds) == len(news) else ():
-                    # A pattern may take in a value's name, which a reply need not repeat.
-                    words = [(was[0], now[0]) for was, now in changed_words(old, new)]
-                    words = [] if pattern in (TEMPORARY_PATH, *WHOLE_VALUES) else words
-                    for was, now in [(old, new), *words] if old and old != new else ():
-                        is_sure = len(was) >= _MIN_SURE_CHARS and self._today.get(was, now) == now
-                        self._today[was] = now if is_sure else None
+            self.learn_by(self._ignored, before, after)
+
+    def learn_by(self, patterns: list[re.Pattern[str]], before: str, after: str) -> None:
+        """From two texts that differ only in what these patterns match."""
+        for pattern in patterns:
+            olds, news = ([m[0] for m in pattern.finditer(text)] for text in (before, after))
+            for old, new in zip(olds, news, strict=True) if len(olds) == len(news) else ():
+                # A pattern may take in a value's name, which a reply need not repeat.
+                words = [(was[0], now[0]) for was, now in changed_words(old, new)]
+                words = [] if pattern in (TEMPORARY_PATH, *WHOLE_VALUES) else words
+                for was, now in [(old, new), *words] if old and old != new else ():
+                    is_sure = len(was) >= _MIN_SURE_CHARS and self._today.get(was, now) == now
+                    self._today[was] = now if is_sure else None
 
     def as_recorded(self, sent: Fields) -> Fields:
         """A value that was put in a reply comes back in later requests, perhaps by another name."""

@@ -25,7 +25,7 @@ from kensa.replay.request_fields import (
     shown_difference,
     without_section_marks,
 )
-from kensa.replay.varying import curing_patterns
+from kensa.replay.varying import curing_patterns, distance
 from kensa.traces.briefing import TEMPORARY_PATH, has_temporary_path
 from kensa.traces.workspace_text import varying_in
 from kensa.wire.framing import frames_of
@@ -48,14 +48,19 @@ class Matcher:
         withheld: Container[int] = (),
         *,
         needs_sure_values: bool = False,
+        is_lenient: bool = False,
     ) -> None:
         """The requests at the places that are `withheld` match, and get no reply.
 
         With `needs_sure_values`, so does one whose reply may repeat a stale ignored value.
+        If it `is_lenient`, a request that matches none gets the reply to the nearest of its shape.
         """
         self._recording = recording
         self._withheld = withheld
         self._needs_sure_values = needs_sure_values
+        self._is_lenient = is_lenient
+        self.overlooked = ""
+        """The first thing that it was lenient about, and that may mislead the agent."""
         self._ignored = [re.compile(pattern) for pattern in ignored]
         if any(has_temporary_path(each.request) for each in recording):
             self._ignored.insert(0, TEMPORARY_PATH)
@@ -86,10 +91,12 @@ class Matcher:
                     break
                 difference = difference or unlike
             else:
-                if difference:
+                if (nearest := self._in_spite_of_values(actor, path, masked)) is not None:
+                    place, fields = nearest, self._fields(actor, path, masked)
+                elif difference:
                     return miss(code="differs", differences=[difference])
-                sent = self._fresh.as_recorded(self._fields(actor, path, masked))
-                return self._nearest(miss(code="not_recorded"), self._reader.ignoring(sent))
+                else:
+                    return self._nearest(miss(code="not_recorded"), self._key(actor, path, masked))
             exchange = self._recording[place]
             del self._unserved[place]
             if place in self._withheld:
@@ -100,7 +107,9 @@ class Matcher:
             if fields and self._ignored:
                 self._fresh.learn(self._fields(actor, exchange.target, exchange.request), fields)
             exchange, is_sure = self._fresh.put_into(exchange)
-            if self._needs_sure_values and not is_sure:
+            if self._is_lenient and not is_sure:
+                self.overlooked = self.overlooked or "one may repeat an id that is now another"
+            elif self._needs_sure_values and not is_sure:
                 return miss(code="unsure_value")
             has_failed = (exchange.status or 0) >= 400
             return exchange, has_failed and any(self._matches(actor, path, masked))
@@ -118,6 +127,29 @@ class Matcher:
         for place, old in self._waiting(actor):
             if old == key or same_once_masked(old, key_as_recorded):
                 yield place, fields
+
+    def _in_spite_of_values(self, actor: Actor, path: str, masked: str) -> int | None:
+        if not self._is_lenient or actor == "judge":
+            return None
+        sent = self._key(actor, path, masked)
+        alike = [
+            (place, differing(old, sent))
+            for place, old in itertools.islice(self._waiting(actor), _CANDIDATES)
+            if old[0] == sent[0] and [name for name, _ in old] == [name for name, _ in sent]
+        ]
+        if not alike:
+            return None
+        place, found = min(alike, key=lambda each: distance(each[1]))
+        for each in found if place not in self._withheld else ():
+            if patterns := curing_patterns([each]):
+                self._fresh.learn_by(list(map(re.compile, patterns)), *each[1:])
+            elif not self.overlooked:
+                shown = shown_difference(*each)
+                self.overlooked = f"{shown.place} was {shown.recorded} then, and is {shown.now} now"
+        return place
+
+    def _key(self, actor: Actor, path: str, masked: str) -> Fields:
+        return self._reader.ignoring(self._fresh.as_recorded(self._fields(actor, path, masked)))
 
     def _waiting(self, actor: Actor) -> Iterator[tuple[int, Fields]]:
         for place, key in self._unserved.items():

@@ -25,10 +25,6 @@ class Responder(Protocol):
     def is_offline(self) -> bool:
         """Whether no model request may leave the trial by a route that passes `take` by."""
 
-    @property
-    def has_served_all(self) -> bool:
-        """Whether the agent has had each reply that the recording holds for it."""
-
     def take(self, actor: Actor, path: str, request: str, host: str = "") -> Found | str | None:
         """The reply, or a message that fails the trial, or None to send the request."""
 
@@ -49,7 +45,7 @@ class Replay:
         """`recording` is None if it could not be read."""
         self.is_offline = policy.is_offline
         self._policy = policy
-        ignored = [*ignored, *(IDS_AND_TIMES if policy.ignores_ids_and_times else ())]
+        ignored = [*ignored, *(IDS_AND_TIMES if policy.is_own_attempt else ())]
         self._miss = Miss(code="no_recording") if recording is None else None
         self._lock = threading.RLock()
         self._live: set[Actor] = set()
@@ -75,10 +71,13 @@ class Replay:
         self._agent_requests = sum(each.actor == "agent" for each in recording)
         self.is_empty = not self._agent_requests
         served = [each for place, each in enumerate(recording) if place not in withheld]
-        self._due = sum(each.actor == "agent" for each in served)
         self._pace = Pace(whole if policy.is_offline else served, is_paced=policy.is_paced)
         self._matcher = Matcher(
-            recording, ignored, withheld, needs_sure_values=policy.needs_fidelity
+            recording,
+            ignored,
+            withheld,
+            needs_sure_values=policy.needs_fidelity,
+            is_lenient=policy.is_own_attempt,
         )
 
     @classmethod
@@ -100,7 +99,6 @@ class Replay:
                     self._served.add(actor)
                     self._side.model_replies.append(found[0].response)
                     self._left -= 1
-                    self._due -= actor == "agent"
                     return found
                 is_withheld = found.code == "withheld"
                 # Beside a kept call, a later one may go live, and then has a history of its own.
@@ -112,6 +110,8 @@ class Replay:
             if not policy.goes_live(actor):
                 return None
             is_stored = bool(self._served - {"judge"}) and is_stored_by_provider(request)
+            # The provider still has what this same trial said and was told.
+            is_stored &= not policy.is_own_attempt
             has_stored = self._side.has_served_write and actor != "judge"
             return self._why_not_live(
                 actor, is_stored or (has_stored and policy.goes_live("agent"))
@@ -141,8 +141,8 @@ class Replay:
         return self._pace.delivery_of(exchange)
 
     @property
-    def has_served_all(self) -> bool:
-        return "agent" in self._served and not self._due
+    def overlooked(self) -> str:
+        return self._matcher.overlooked
 
     def holds(self, path: str) -> bool:
         return any(each.path == path for each in self._recording)

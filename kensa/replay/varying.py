@@ -50,6 +50,11 @@ def changed_words(before: str, after: str) -> Iterator[tuple[re.Match[str], re.M
         yield from (pair for pair in zip(old, new, strict=True) if pair[0][0] != pair[1][0])
 
 
+def distance(differences: list[tuple[str, str, str]]) -> int:
+    """How many words stand on only one side."""
+    return sum(len({*WORD.findall(old)} ^ {*WORD.findall(new)}) for _, old, new in differences)
+
+
 def _pattern(old: str, new: str, lead: str) -> str | None:
     for shape in IDS_AND_TIMES:
         if re.sub(shape, "", old) == re.sub(shape, "", new):

@@ -27,7 +27,7 @@ from kensa.records.run import Notice, RunHeader, Thresholds
 from kensa.records.settings import Settings
 from kensa.records.trial import CaseId, Purpose, Trial, TrialId
 from kensa.results.notices import notices_of, with_notice, with_notices, without_hints
-from kensa.traces.repeats import begins_with, history_of
+from kensa.traces.repeats import replies_in
 
 
 def thresholds_of(settings: Settings) -> Thresholds:
@@ -101,7 +101,7 @@ class RunState:
         """The log of each trial that has started and not ended."""
         self.retries: Counter[TrialId] = Counter()
         self.lost_attempts: dict[TrialId, list[Trial]] = {}
-        """The attempts that were cut short after calls or answers that no check has seen."""
+        """The attempts that were cut short before their checks, of each unfinished trial."""
         self.planned = sum(case.configured_trials for case in started.cases)
         self.finished = 0
         self.started = 0
@@ -178,12 +178,10 @@ class RunState:
         return {} if home is None else home[trial_id.key]
 
     def _keep_lost(self, trial_id: TrialId, attempt: Trial) -> None:
-        if attempt.miss and attempt.miss.code == "stored_conversation":
-            return  # Its calls were an earlier run's.
-        earlier = self.lost_attempts.get(trial_id, [])
-        kept = [each for each in earlier if not begins_with(attempt.steps, each.steps)]
-        is_unchecked = attempt.status == "error" and history_of(attempt.steps)
-        self.lost_attempts[trial_id] = [*kept, attempt] if is_unchecked else kept
+        replies = replies_in(attempt.steps)
+        # One that got no further than its recording did nothing new.
+        if attempt.status == "error" and not (replies and all(each.replayed for each in replies)):
+            self.lost_attempts.setdefault(trial_id, []).append(attempt)
 
     def _finish(self, event: TrialFinished) -> None:
         self._end_attempt(event.id, event.trial)

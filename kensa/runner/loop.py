@@ -191,7 +191,7 @@ class Loop:
         self.emit(TrialStarted(id=pending.id, log=name, purpose=pending.spec.purpose))
         self._flights[pending.id] = _Flight(pending, log)
         self.most_at_once = max(self.most_at_once, len(self._flights))
-        self._pool.start(self._retries.with_lost_attempts(pending.spec), log)
+        self._pool.start(self._retries.going_on(pending.spec), log)
 
     def _hear(self, news: News | Interrupted) -> None:
         match news:

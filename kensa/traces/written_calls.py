@@ -89,6 +89,11 @@ def find_written(calls: Calls) -> list[Written]:
     return found
 
 
+def writes_call(text: str) -> bool:
+    """Whether a reply holds code, or something in the shape of a call."""
+    return any(rank or name != text.strip() for name, _, rank in _in_value(text))
+
+
 def _in_value(value: Any) -> Iterator[tuple[str, str, int]]:
     """Each name with its quote, and 0 if it is in code, 1 if shaped as a call, 2 if declared."""
     waiting = [(value, False)]

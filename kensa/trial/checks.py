@@ -19,7 +19,6 @@ from kensa.records.settings import Settings
 from kensa.records.trial import FailedCheck, Fault
 from kensa.trial.holes import Aspect, TraceSnapshot
 from kensa.trial.known_tools import KnownTools
-from kensa.trial.lost_calls import Concerns, LostCalls
 from kensa.trial.tool_sources import ToolSources
 
 # Only the checks of the failing statement are ever shown.
@@ -68,7 +67,6 @@ class CheckLog:
         """Why an answer proves nothing. That forbids a pass, and leaves a failure as it is."""
         self.comparison: tuple[str, Any, Any] | None = None
         """The operator and operands in the `assert` that is failing."""
-        self.lost = LostCalls((), sink)
         self._readings: deque[Any] = deque(maxlen=_REMEMBERED_CHECKS)
         self._settings = settings
         self._marker = marker
@@ -113,16 +111,13 @@ class CheckLog:
         despite: str | None = None,
         *,
         is_instrumented: bool = False,
-        concerns: Concerns | None = None,
     ) -> None:
         """Raises unless no missing evidence could change the answer.
 
-        `is_instrumented` if a tool that the question names would have left a span. With no
-        `concerns` it is a total, which only a lost attempt with more calls could change.
+        `is_instrumented` if a tool that the question names would have left a span.
         """
         __tracebackhide__ = True
         self.refuse_holes(snapshot, aspect, question, despite)
-        self.lost.note(question, concerns or (lambda _: self.lost.outnumber(snapshot.totals)))
         if self.is_trusted:
             return
         calls = snapshot.totals.calls

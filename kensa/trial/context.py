@@ -34,7 +34,7 @@ from kensa.trial.background_work import forget_followed, raised_in_deferred
 from kensa.trial.checks import CheckLog
 from kensa.trial.evidence import gather
 from kensa.trial.holes import NEVER_AWAITED, UNCONSUMED, TraceSnapshot
-from kensa.trial.lost_calls import LostCalls
+from kensa.trial.lost_attempts import misled_fault, unrepeated_faults
 from kensa.trial.mocking.recorded import RecordedTools
 from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.outcome import Outcome, decide
@@ -119,7 +119,7 @@ class TrialContext:
         self.checks = CheckLog(
             self.sink, settings, marker, sources, add_fault=self.add_fault, warn=self.warn
         )
-        self.checks.lost = LostCalls(lost_attempts, self.sink)
+        self._lost_attempts = lost_attempts
         self.root = Path.cwd()
         self.eval_files: list[Path] = []
         """The test's own file and its case files, which no workspace gets."""
@@ -218,7 +218,9 @@ class TrialContext:
         if not self._skipped and any(run.unawaited for run in self.sink.ownership.runs):
             faults.append(Fault(kind="trace", code="unfinished_run", message=NEVER_AWAITED))
         idle = list(self._what_did_nothing()) if self._is_over and not self.stand_in else []
-        return decide(phases, faults, self._warnings if self.settings.strict else {}, idle)
+        outcome = decide(phases, faults, self._warnings if self.settings.strict else {}, idle)
+        misled = misled_fault(outcome, self.sink)
+        return Outcome.of(misled, outcome.error) if misled else outcome
 
     def close(self) -> Evidence:
         global _current
@@ -361,7 +363,7 @@ class TrialContext:
             yield Fault(kind="trace", code="unfinished_run", message=UNCONSUMED)
         yield from self.checks.unfounded
         yield from self.tools._idle()
-        yield from self.checks.lost.faults(self.checks.snapshot().totals)
+        yield from unrepeated_faults(self._lost_attempts, self.checks.snapshot(), self.sink)
 
 
 def _is_a(error: BaseException | None, *names: str) -> bool:

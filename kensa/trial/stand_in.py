@@ -46,7 +46,6 @@ class StandIn:
     """As the trial's `Responder`, it lets no model request out unless the script pays for it."""
 
     is_offline = True
-    has_served_all = False
 
     def __init__(self, policy: ReplayPolicy, script: Script, ignored: Sequence[str]) -> None:
         self._policy, self._script, self._patterns = policy, script, ignored

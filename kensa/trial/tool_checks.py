@@ -12,7 +12,6 @@ from kensa.traces.tool_names import Name, ToolName, spelt
 from kensa.trial.checks import CheckLog, is_negated
 from kensa.trial.filters import UNSET, Filter
 from kensa.trial.holes import TraceSnapshot
-from kensa.trial.lost_calls import LOST
 from kensa.trial.scope import Scope, Turns
 from kensa.trial.tool_query import ToolQuery, listed
 
@@ -152,10 +151,6 @@ class Tools:
         query = self._query("exclude", f"({banned})", banned)
         if found := [call.name for name in banned for call in query.calls_of(name)]:
             return query.answer(False, f"{listed(found)} was called", decided_by=found)
-        for name in banned:
-            if lost := query.lost_call(name):
-                self._checks.warn("lost_attempt", f"The call of {lost} is in no step or recording.")
-                return query.answer(False, f"{lost} was called {LOST}", decided_by=[name])
         query.require_whole(lambda tools: any(query.has(name, tools) for name in banned))
         query.require_meant(banned)
         return query.answer(True)

@@ -172,20 +172,6 @@ class ToolQuery:
         for code, problem in filter(None, map(self.known.name_slip, names)):
             self._checks.doubt(code, f"{self._question} {problem}")
 
-    def lost_call(self, name: Name) -> str | None:
-        """A call in an earlier attempt that is certainly within this query's scope."""
-        if self._is_scoped or self._only_executed:
-            return None
-        lost = self._checks.lost.so_far(self.snapshot.totals)
-        return next((each for each in lost if self._fits_lost(name, each)), None)
-
-    def _fits_lost(self, name: Name, lost: str) -> bool:
-        """Of a lost call, only the name is kept, and not its server."""
-        return self.fits(name, tool_name(lost)) or lost == tool_name(spelt(name)).bare
-
-    def _concerns(self, lost: str) -> bool:
-        return not self._about or any(self._fits_lost(name, lost) for name in self._about)
-
     def _rely_on_spans(self, *, despite_unseen: bool = False) -> None:
         __tracebackhide__ = True
         # The agent's calls reach the test's mocks, so other I/O hides no call of a mocked tool.
@@ -195,12 +181,7 @@ class ToolQuery:
             map(self.known.is_instrumented, self._about)
         )
         self._checks.rely_on(
-            self.snapshot,
-            "tools",
-            self._question,
-            despite,
-            is_instrumented=is_instrumented,
-            concerns=self._concerns,
+            self.snapshot, "tools", self._question, despite, is_instrumented=is_instrumented
         )
         if (unread := self.snapshot.totals.calls.tool_doubt) and not self._checks.is_trusted:
             hosted = filter(may_be_hosted, self._about)

@@ -53,7 +53,6 @@ class KensaTrace:
         __tracebackhide__ = True
         calls = self._whole("turns", "agents").calls
         self._refuse_unnamed(calls.turns, "agents")
-        self._checks.lost.note("agents", lambda tool: True)
         return self._checks.reading(calls.agents)
 
     def agent(self, name: str) -> "KensaTrace":

@@ -92,7 +92,6 @@ class Commands(_Checks):
             self._checks.note_reliance(question)
         else:
             self._checks.rely_on(snapshot, "tools", question)
-        self._checks.lost.note(question, lambda tool: True)
         if doubt := self._work.commands(snapshot)[1]:
             self._checks.refuse("unseen_command", f"{question} cannot be known. {doubt}")
         return self._seen()
@@ -141,7 +140,6 @@ class Skills(_Checks):
         __tracebackhide__ = True
         snapshot, question = self._checks.snapshot(), f"{self._scope}skills.{check}"
         self._checks.rely_on(snapshot, "turns", question)
-        self._checks.lost.note(question, lambda tool: True)
         sink = self._checks.sink
         is_unread = any(c.span_ids[0] not in sink.log.sent for c in snapshot.totals.calls.turns)
         if is_unread and not self._work.is_played:

@@ -1,12 +1,14 @@
 """A retry or a resume erases no call that an earlier attempt made."""
 
 import collections
+import json
 
 import pytest
+from msgspec.structs import replace
 
 from fake_pool import FakePool, evaluate
-from kensa.evals.judge import sections_for
 from kensa.records.trial import Fault, Step
+from kensa.traces.repeats import not_repeated
 from made_runs import answer, tool, trial
 from projects import statuses
 from scripted_model import Call, Reply, ScriptedModel
@@ -14,177 +16,167 @@ from small_agents import uses
 from trials import Trial
 
 BUSY = Fault(kind="provider", message="429", remedy="retry", retry_after_s=0.0)
+SAID = Step(kind="model", text="Let me see.")
+SERVED = replace(SAID, replayed=True)
+CODE = Step(kind="model", text="```py\npay(500)\n```")
 
 
-def judged(trace):
-    return sections_for("Done.", input=None, trace=trace, context=None)
-
-
-def ending(lost_calls, check):
-    with Trial() as lost:
-        lost.run(lambda: [uses(name, n=n)() for name, n in lost_calls])
-    with Trial(lost_attempts=[lost.evidence.steps]) as retry:
-        retry.run(lambda: (uses("lookup", n=1)(), uses("reply")()))
-        assert check(retry.trace)
-    return retry.fault.code if retry.fault else retry.outcome.status
-
-
-PAID = [("lookup", 1), ("pay", 1)]
-GUARDS = [
-    lambda trace: "pay" not in trace.tools.names,
-    lambda trace: trace.tools.include("pay") is False,
-    lambda trace: not trace.tools.order(["lookup", "pay"]),
-    lambda trace: not trace.tools.called("pay", arguments={"n": 1}),
-    lambda trace: not trace.tools.matching("pay"),
-    lambda trace: all(call.name != "pay" for call in trace.tools.calls),
-    lambda trace: trace.turn(1).tools.exclude("pay"),
-    judged,
-]
-
-
-@pytest.mark.parametrize("check", GUARDS)
-def test_a_call_that_the_retry_did_not_repeat_leaves_the_answer_unknown(check):
-    assert (ending(PAID, check), ending(PAID[:1], check)) == ("lost_attempt", "pass")
+def steps(*words):
+    """`?` opens a turn, a capitalised word is an answer, and any other is a tool."""
+    kinds = {True: answer, False: tool}
+    return [
+        w if isinstance(w, Step) else Step(kind="input") if w == "?" else kinds[w.istitle()](w)
+        for w in words
+    ]
 
 
 @pytest.mark.parametrize(
-    ("lost", "check", "expected"),
+    ("lost", "retry", "missing"),
     [
-        (PAID, lambda trace: trace.tools.exclude("pay"), "fail"),
-        (PAID, lambda trace: trace.tools.exclude("bank.pay"), "fail"),
-        (PAID, lambda trace: trace.tools.names == [], "fail"),
-        (PAID, lambda trace: trace.tools.count("lookup") and trace.tools.exclude("wire"), "pass"),
-        (PAID, lambda trace: trace.llm_turns < 2, "pass"),
-        ([("lookup", 1)] * 2, lambda trace: trace.tools.no_repeats(), "lost_attempt"),
-        ([("lookup", 1)] * 3, lambda trace: trace.llm_turns < 2, "lost_attempt"),
-        ([("lookup", 2)], judged, "lost_attempt"),
-        ([("lookup", 2)], lambda trace: trace.tools.matching("lookup"), "lost_attempt"),
+        (["?", "Sorry"], ["?", "pay", "Done"], None),
+        (["?", "ask", "Sorry"], ["?", "ask", "pay", "Done"], None),
+        (["?", "Sure", "?", "Sorry"], ["?", "Sure", "?", "pay", "Done"], None),
+        (["?", SAID], ["?", replace(SAID, text="Well.")], None),
+        (["?", "pay", "Sorry"], ["?", "ask", "pay", "Done"], "called pay with {}"),
+        (["?", "Rude", "?", "Sorry"], ["?", "Kind", "?", "Done"], "answered 'Rude'"),
+        (["?", "pay", "Sorry"], ["?", "Sure", "?", "pay", "Done"], "called pay with {}"),
+        (["?", CODE], ["?", SAID], f"wrote {CODE.text!r}"),
+        ([SAID, tool("pay", id=1)], [SAID, tool("pay", id=2)], 'called pay with {"id": 1}'),
+        ([SAID, tool("pay", id=1), "ask"], [SERVED, "ask", tool("pay", id=2)], None),
+        ([SAID, "pay", "pay"], [SERVED, "pay"], "called pay with {}"),
+        ([SAID, "ask", SAID, "pay"], [SERVED, "pay", SAID, "ask"], "called ask with {}"),
     ],
 )
-def test_only_a_call_that_could_change_the_answer_counts(lost, check, expected):
-    assert ending(lost, check) == expected
+def test_a_retry_stands_for_a_lost_attempt_only_if_it_did_the_same(lost, retry, missing):
+    found = not_repeated(steps(*lost), steps(*retry))
+    assert (found and str(found)) == missing
 
 
-def test_a_resume_takes_up_the_lost_attempt_and_counts_its_spend(tmp_path):
-    paid = trial("e", tool("pay"), known_spend_usd=1.0)
+@pytest.mark.parametrize(("lost_n", "ending"), [(1, "pass"), (2, "lost_attempt")])
+def test_a_call_that_was_not_repeated_forbids_a_pass_whatever_the_test_checks(lost_n, ending):
+    with Trial() as lost:
+        lost.run(uses("lookup", n=lost_n))
+    with Trial(lost_attempts=[lost.evidence.steps]) as retry:
+        retry.run(lambda: (uses("lookup", n=1)(), uses("reply")()))
+    assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
+
+
+def test_a_resume_goes_on_from_the_lost_attempt_and_counts_its_spend(tmp_path):
+    paid = trial("e", SAID, tool("pay"), known_spend_usd=1.0)
     stopped = evaluate(tmp_path, FakePool("a", lambda spec: (paid, BUSY)), max_cost=0.5)
     assert (stopped.stop.reason, stopped.summary.known_spend_usd) == ("budget", 1.0)
     run = evaluate(tmp_path, pool := FakePool("a"), resume="latest", max_cost=5)
-    assert [order.spec.lost_attempts for order in pool.orders] == [(), ([tool("pay")],)]
-    assert pool.orders[1].spec.replay.log.endswith("000001.jsonl")
-    assert run.summary.known_spend_usd == pytest.approx(1.004)
+    (order,) = pool.orders
+    assert order.spec.lost_attempts == (paid.steps,)
+    assert order.spec.replay.log.endswith("000001.jsonl")
+    assert run.summary.known_spend_usd == pytest.approx(1.002)
 
 
-def steps(words):
-    """`?` opens a turn, a capitalised word is an answer, and any other is a tool."""
-    kinds = {True: answer, False: tool}
-    return [Step(kind="input") if w == "?" else kinds[w.istitle()](w) for w in words.split()]
-
-
-@pytest.mark.parametrize(
-    ("lost", "retry", "attempts"),
-    [
-        ("? Sorry", "? pay Done", 2),
-        ("? ask Sorry", "? ask pay Done", 2),
-        ("? Sure ? Sorry", "? Sure ? pay Done", 2),
-        ("? pay Sorry", "? ask pay Done", 3),
-        ("? Rude ? Sorry", "? Kind ? Done", 3),
-        ("? pay Sorry", "? Sure ? pay Done", 3),
-    ],
-)
-def test_a_retry_stands_for_a_lost_attempt_only_if_it_began_alike(tmp_path, lost, retry, attempts):
-    plays = iter([(trial("e", *steps(lost)), BUSY), trial("p", *steps(retry)), "f"])
-    run = evaluate(tmp_path, pool := FakePool("a", lambda spec: next(plays)))
-    assert (len(pool.orders), run.exit_code) == (attempts, attempts - 2)
-
-
-def test_a_failure_of_the_provider_does_not_end_the_taking_up(tmp_path):
-    lost = trial("e", tool("pay"), unpriced=["no usage"]), BUSY
-    plays = iter([lost, "p", lost, trial("p", tool("pay"))])
-    run = evaluate(tmp_path, pool := FakePool("a", lambda spec: next(plays)))
-    assert [bool(order.spec.replay) for order in pool.orders] == [False, False, True, True]
-    assert (run.summary.known_spend_usd, run.summary.retry_cost_usd) == (pytest.approx(0.008), None)
+def test_each_retry_goes_on_from_the_latest_attempt_that_got_a_new_reply(tmp_path):
+    lost = [(), (SAID,), (SERVED,), (SERVED, SAID)]
+    plays = iter([*((trial("e", *each), BUSY) for each in lost), "p"])
+    evaluate(tmp_path, pool := FakePool("a", lambda spec: next(plays)), retries=4)
+    logs = [order.spec.replay and order.spec.replay.log[-7] for order in pool.orders]
+    assert logs == [None, None, "2", "2", "4"]
 
 
 AGENT = """
-    import datetime, json, uuid, openai
+    import datetime, json, os, uuid, openai
 
     sent = []
 
-    def pay(usd, **_):
+    def pay(usd, cart=None):
         sent.append(usd)
 
     def agent(case):
         client = openai.OpenAI(max_retries=0)
-        mood = uuid.uuid4().hex[:3] * 3 if case.id == "unsteady" else "calm"
-        mood = f"at {datetime.datetime.now()}" if case.id == "clock" else mood
-        messages = [{"role": "user", "content": f"{case.id} {case.input} {mood}"}]
+        word = "".join(chr(97 + each % 26) for each in os.urandom(9))
+        cart = f"cart_{uuid.uuid4().hex[:8]}1"
+        moods = {"unsteady": word, "clock": f"at {datetime.datetime.now()}", "cart": cart}
+        mood = moods.get(case.id.partition("-")[0], "calm")
+        messages = [{"role": "user", "content": f"{case.id} {mood}"}]
+        extra = {"metadata": {word: "x"}} if case.id == "shapeless" else {}
         tools = [{"type": "function", "function": {"name": "pay"}}]
         while True:
-            request = {"model": "gpt-4o-mini", "messages": messages, "tools": tools}
+            request = {"model": "gpt-4o-mini", "messages": messages, "tools": tools, **extra}
             said = client.chat.completions.create(**request).choices[0].message
             if not said.tool_calls:
                 return said.content
-            pay(**json.loads(said.tool_calls[0].function.arguments))
+            arguments = json.loads(said.tool_calls[0].function.arguments)
+            assert arguments.get("cart", cart) == cart
+            pay(**arguments)
             result = {"role": "tool", "tool_call_id": said.tool_calls[0].id, "content": "Paid."}
             messages += [said.model_dump(exclude_none=True), result]
 
-    @cases("broken", "correct", "unsteady", "cursed", "same", "clock")
+    @cases("broken", "correct", "unsteady-ok", "unsteady-bad", "cursed", "clock-ok", "cart-ok")
     def test_calls(case, kensa_run, kensa_trace):
         case.run(kensa_run)
         assert all(call.arguments["usd"] < 100 for call in kensa_trace.tools.matching("pay"))
 
-    @cases("state")
+    @cases("state", "cart-bad", "shapeless")
     def test_state(case, kensa_run):
         case.run(kensa_run)
         assert max(sent) < 100
 
-    @cases("banned")
+    @cases("banned", "unsteady-banned")
     def test_banned(case, kensa_run, kensa_trace):
         case.run(kensa_run)
         assert kensa_trace.tools.exclude("pay")
 
-    @cases("confirmed")
+    @cases("confirmed-ok")
     def test_turns(case, kensa_trace):
         case.run(lambda case: record_tool_call("ask")(lambda: "Sure?")())
         assert kensa_trace.tools.exclude("pay")
         case.run(agent)
+
+    @cases("stored-ok")
+    def test_stored(case):
+        def chained(case):
+            ask = openai.OpenAI(max_retries=0).responses.create
+            first = ask(model="gpt-4o-mini", input=f"{case.id} calm")
+            ask(model="gpt-4o-mini", input=f"{case.id} again", previous_response_id=first.id)
+        case.run(chained)
 """
 
 
-def test_a_lost_attempt_that_no_check_saw_is_run_to_its_end(project):
+def test_a_retry_goes_on_from_the_replies_of_the_lost_attempt(project):
     asked = collections.Counter()
 
     def script(request):
-        case = request.user_text.split()[0]
+        case, mood = request.user_text.split()[:2]
         asked[case] += 1
-        if request.tool_results:
-            is_cursed = case == "cursed" and b": 77}" in request.sent
-            is_down = asked[case] == 2 or is_cursed
-            return Reply(status=500, headers={"Retry-After": "0"}) if is_down else "Done."
-        if asked[case] > 1:
-            return "No." if case == "banned" else Reply(calls=[Call("pay", {"usd": 5})])
-        usd = {"correct": 50, "clock": 50, "confirmed": 50, "cursed": 77, "same": 5}.get(case, 500)
-        return Reply(calls=[Call("pay", {"usd": usd})])
+        if asked[case] == 2 or (case == "cursed" and request.tool_results):
+            return Reply(status=500, headers={"Retry-After": "0"})
+        if request.tool_results or case == "stored-ok":
+            return "Done."
+        is_right = asked[case] > 1 or case.endswith(("ok", "correct"))
+        cart = {"cart": mood} if case.startswith("cart") else {}
+        return Reply(calls=[Call("pay", {"usd": 50 if is_right else 500, **cart})])
 
     project.evals(AGENT)
     with ScriptedModel(script) as server:
         run = project.evaluate(env=server.env)
     found = {id: (*statuses(case), asked[id]) for id, case in run.cases.items()}
     assert found == {
-        "broken": ("fail", 5),
-        "correct": ("pass", 5),
-        "unsteady": ("trace", 6),
-        "cursed": ("trace", 8),
-        "same": ("pass", 4),
-        "clock": ("pass", 5),
-        "state": ("fail", 5),
-        "banned": ("fail", 4),
-        "confirmed": ("pass", 5),
+        "broken": ("fail", 3),
+        "correct": ("pass", 3),
+        "unsteady-ok": ("pass", 3),
+        "unsteady-bad": ("trace", 3),
+        "cursed": ("provider", 4),
+        "clock-ok": ("pass", 3),
+        "cart-ok": ("pass", 3),
+        "state": ("fail", 3),
+        "cart-bad": ("fail", 3),
+        "shapeless": ("trace", 4),
+        "banned": ("fail", 3),
+        "unsteady-banned": ("fail", 3),
+        "confirmed-ok": ("pass", 3),
+        "stored-ok": ("pass", 3),
     }
+    assert "although messages[0].content was" in json.dumps(run.cases["unsteady-bad"])
+    assert "the agent called pay with" in json.dumps(run.cases["shapeless"])
     totals = run.json["summary"]
-    assert totals["cost_usd"] + totals["retry_cost_usd"] == pytest.approx(totals["known_spend_usd"])
     assert (totals["cached_calls"], totals["saved_usd"]) == (0, pytest.approx(0))
     replay = project.kensa("replay", "--json")
     passed = [id for id, case in replay.cases.items() if case["verdict"] == "pass"]
-    assert passed == ["correct", "same", "confirmed"]
+    assert passed == ["correct", "confirmed-ok", "stored-ok"]

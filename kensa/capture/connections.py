@@ -184,6 +184,7 @@ class Connections:
     def hear(self, event: Event) -> None:
         if isinstance(event, Started):
             self.programs.append(event)
+            self.addresses.saw_command(event.arguments)
         elif isinstance(event, KeptIn):
             self.kept_in[f"{event.host}:{event.port}" if event.port else event.host] = None
         else:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +11,7 @@ from kensa.process.addresses import Endpoint
 from kensa.process.supervisor import Rules
 from kensa.traces.providers import PROVIDER_HOSTS
 from kensa.wire.exchange import WireRequest
-from kensa.wire.registry import is_at_provider
+from kensa.wire.registry import commands_a_model, is_at_provider
 
 _BASE_URL = re.compile(
     r"(?:(?:AZURE_)?OPENAI|ANTHROPIC(?:_BEDROCK|_VERTEX|_FOUNDRY)?|AZURE(?:_AI)?"
@@ -22,6 +22,7 @@ _BASE_URL = re.compile(
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export )?(\w+) *= *["']?(https://[^\s"'#$]+)""", re.MULTILINE
 )
+_WHOLE_URL = re.compile(r"https?://\S+")
 _PROXY = re.compile(r"(?i:(?:https?|all|grpc)_proxy)")
 _COLLECTOR = re.compile(r"OTEL_EXPORTER_OTLP_(?:\w+_)?ENDPOINT")
 _PROVIDERS = tuple((host, 443) for host in PROVIDER_HOSTS)
@@ -49,6 +50,11 @@ class ModelAddresses:
         if not (is_at_provider(request) or _STATUS_PATH.match(request.path or "/")):
             endpoint = (request.host, request.port)
             self._others.setdefault(endpoint, set()).add(_first_step(request.path))
+
+    def saw_command(self, arguments: Sequence[str]) -> None:
+        for host, port, path in _parsed(filter(_WHOLE_URL.fullmatch, arguments)):
+            if commands_a_model(path, " ".join(arguments)):
+                self.saw_model(host, port, path)
 
     def read_environment(self, environment: Mapping[str, str] | None = None) -> None:
         """This process's, or else a child's."""
@@ -120,12 +126,15 @@ def _urls_in(
     variables: re.Pattern[str], environment: Mapping[str, str]
 ) -> Iterator[tuple[str, int, str]]:
     for name in filter(variables.fullmatch, list(environment)):
-        value = environment.get(name, "").strip()
+        if value := environment.get(name, "").strip():
+            yield from _parsed([value], 11434 if name == "OLLAMA_HOST" else 80)
+
+
+def _parsed(urls: Iterable[str], bare_port: int = 80) -> Iterator[tuple[str, int, str]]:
+    for each in urls:
         try:
-            url = urlsplit(value if "://" in value else f"//{value}")
-            bare = 11434 if name == "OLLAMA_HOST" else 80
-            port = url.port or {"https": 443, "http": 80}.get(url.scheme, bare)
+            url = urlsplit(each if "://" in each else f"//{each}")
+            port = url.port or {"https": 443, "http": 80}.get(url.scheme, bare_port)
         except ValueError:
             continue
-        if value:
-            yield url.hostname or "localhost", port, url.path
+        yield url.hostname or "localhost", port, url.path

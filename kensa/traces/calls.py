@@ -183,6 +183,8 @@ class Calls:
     """Why `tools` is likely, but not sure, to be whole, with the cure."""
     user_input: str | None
     final_output: str | None
+    may_hide_mcp: bool = False
+    """Whether an unrecorded reply is from an API that can call an MCP server's tools itself."""
     span_agents: dict[str, Agents] = field(default_factory=dict, compare=False)
 
     @property

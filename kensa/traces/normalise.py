@@ -12,7 +12,7 @@ from kensa.traces.dialects.model_spans import read_model_span
 from kensa.traces.dialects.tool_spans import read_tool_span
 from kensa.traces.model_calls import SeenCall, count_model_calls
 from kensa.traces.tool_calls import count_tool_calls
-from kensa.traces.tool_gaps import find_tool_doubt, find_tool_gaps
+from kensa.traces.tool_gaps import find_tool_doubt, find_tool_gaps, may_hide_mcp
 
 
 def normalise(spans: Sequence[Span]) -> Calls:
@@ -47,6 +47,7 @@ def normalise(spans: Sequence[Span]) -> Calls:
         span_agents=agents,
         tool_gaps=find_tool_gaps(turns, tools),
         tool_doubt=find_tool_doubt(turns),
+        may_hide_mcp=may_hide_mcp(turns),
         user_input=_user_input(attempts[0]) if attempts else None,
         final_output=turns[-1].call.text if turns else None,
     )

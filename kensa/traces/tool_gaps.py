@@ -36,13 +36,17 @@ def find_tool_gaps(turns: Sequence[SeenCall], tools: CountedTools) -> list[str]:
 
 def find_tool_doubt(turns: Sequence[SeenCall]) -> str | None:
     """A reply in which the provider ran a tool finishes just as one without."""
-    unread = next((t for t in turns if not (t.reply.is_recorded or _is_stated(t))), None)
+    unread = next(filter(_is_unread, turns), None)
     if unread is None:
         return None
     return (
         f"The reply to the model call {unread.members[0].span.name!r} was not recorded, so a tool "
         f"with no span, such as a hosted or MCP tool, would go unseen. {_cure(unread)}."
     )
+
+
+def may_hide_mcp(turns: Sequence[SeenCall]) -> bool:
+    return not all(map(_is_chat_completion, filter(_is_unread, turns)))
 
 
 def _reply_gaps(turns: Sequence[SeenCall], tools: CountedTools) -> Iterator[str]:
@@ -87,7 +91,7 @@ def _reply_gaps(turns: Sequence[SeenCall], tools: CountedTools) -> Iterator[str]
                     f"The model call {name!r} asked for tools whose names were not recorded. "
                     f"{_cure(turn)}, or {_WRAP}."
                 )
-        elif not (turn.reply.is_recorded or _is_stated(turn) or _rules_out_tools(turn, reasons)):
+        elif _is_unread(turn) and not _rules_out_tools(turn, reasons):
             yield (
                 f"The reply to the model call {name!r} was not recorded, so it may have asked "
                 f"for tools. {_cure(turn)}."
@@ -98,16 +102,22 @@ def _end(turn: SeenCall) -> int:
     return turn.call.end_ns or turn.call.start_ns
 
 
-def _is_stated(turn: SeenCall) -> bool:
-    return all(each.source == RECORDED for each in turn.members)
+def _is_unread(turn: SeenCall) -> bool:
+    return not (turn.reply.is_recorded or all(each.source == RECORDED for each in turn.members))
+
+
+def _is_chat_completion(turn: SeenCall) -> bool:
+    return any(
+        (each.id or "").startswith("chatcmpl")
+        or each.span.attributes.get("openai.api.type") == "chat_completions"
+        for each in turn.members
+    )
 
 
 def _rules_out_tools(turn: SeenCall, reasons: set[str]) -> bool:
     """Spans of the Responses API and of Gemini say `stop` even when they ask for tools."""
-    stop_is_final = any(
-        (each.id or "").startswith(("chatcmpl", "msg_"))
-        or each.span.attributes.get("openai.api.type") == "chat_completions"
-        or "ai.operationId" in each.span.attributes
+    stop_is_final = _is_chat_completion(turn) or any(
+        (each.id or "").startswith("msg_") or "ai.operationId" in each.span.attributes
         for each in turn.members
     )
     return bool(reasons) and reasons <= _ANSWERS | ({"stop"} if stop_is_final else set())

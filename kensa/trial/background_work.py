@@ -10,8 +10,11 @@ import functools
 import inspect
 import io
 import itertools
+import os
 import subprocess
+import sys
 import threading
+import traceback
 from collections.abc import AsyncIterable, Callable, Iterator
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -20,6 +23,7 @@ from kensa.capture import patches
 from kensa.capture.patches import Args, Kwargs, Wrapper
 from kensa.core import clock
 from kensa.traces.agent_call import AgentCall
+from kensa.trial.project_files import is_own_file
 
 # A reply holds its stream near the top. This keeps a huge result from being searched.
 _SEARCHED_VALUES = 100
@@ -34,6 +38,7 @@ GRACE_S = 1.0
 SERVICE_GRACE_S = 0.25
 
 _POLL_S = 0.01
+_WAITING_FILES = ("threading.py", "selectors.py")
 _IDLE_THREADS = ("AnyIO worker thread", "Otel", "QueueFeederThread")
 
 
@@ -67,10 +72,7 @@ def forget_followed() -> None:
 
 def raised_in_deferred(run: AgentCall, error: BaseException) -> bool:
     codes = {each.code for each in run.deferred if isinstance(each, _Generator)}
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_code not in codes:
-        traceback = traceback.tb_next
-    return traceback is not None
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _needs_no_following(result: Any) -> bool:
@@ -221,6 +223,21 @@ def wait_for(leftovers: list[Any], *, until: Callable[[], object]) -> str | None
         if running and waited_s >= GRACE_S:
             return next(filter(None, map(_name, running)), None)
         _pause(running)
+
+
+def still_to_act(leftovers: list[Any]) -> str | None:
+    """Names work that is bound to do more, unlike a library's service or a worker with no job."""
+    return next((_name(work) for work in leftovers if is_running(work) and _has_job(work)), None)
+
+
+def _has_job(work: Any) -> bool:
+    if isinstance(work, concurrent.futures.Future | threading.Timer):
+        return not _is_service(work)
+    if not isinstance(work, threading.Thread) or work.daemon:
+        return False
+    top = sys._current_frames().get(work.ident or 0)
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(top)] if top else []
+    return any(map(is_own_file, files)) and os.path.basename(files[0]) not in _WAITING_FILES
 
 
 def is_running(work: Any) -> bool:

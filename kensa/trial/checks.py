@@ -30,7 +30,7 @@ _SUBJECT = r"(?:[\w.]|\([^()]*\))*"  # Such as kensa_trace.agent("triage").
 _NEGATED_CHECK = rf"\bnot[\s(]+{_SUBJECT}\.{{}}\("
 _NEGATED_LIST = re.compile(rf"\bnot\s+{_SUBJECT}\btools[\w.]*\.(names|calls)\s*(,|$)", re.M)
 _EMPTY = (
-    "The trace is empty: the agent called no model or tool that Kensa can see, and did no I/O. "
+    "The trace is empty: Kensa saw no turn with a model, and no call of a tool. "
     "If it has tools, wrap them in kensa.record_tool_call or watch them with kensa_tools.watch; "
     "if it has none, mark the test trust_trace=True."
 )
@@ -121,18 +121,12 @@ class CheckLog:
         if self.is_trusted:
             return
         calls = snapshot.totals.calls
-        if snapshot.totals.is_empty:
-            if aspect != "tools":
-                self.warn("empty_trace", _EMPTY)
-            elif not (is_instrumented or self.unfounded):
+        only_embeds = calls.embeddings and not (calls.turns or calls.tools)
+        if snapshot.totals.is_empty and aspect != "tools":
+            self.warn("empty_trace", _EMPTY)
+        elif snapshot.totals.is_empty or (only_embeds and aspect == "tools"):
+            if not (is_instrumented or self.unfounded):
                 self.doubt("empty_trace", f"{question} proves nothing. {_EMPTY}")
-        elif aspect == "tools" and calls.embeddings and not (calls.turns or calls.tools):
-            self.warn(
-                "only_embeddings",
-                "The trace holds only embeddings, which say nothing of tools. If the agent has "
-                "tools, wrap them in kensa.record_tool_call; if it has none, mark the test "
-                "trust_trace=True.",
-            )
         elif aspect == "tools" and (doubt := calls.tool_doubt):
             self.warn(
                 "unrecorded_reply",

@@ -327,12 +327,21 @@ class TrialContext:
         if late := snapshot.late or self.work.late_command(snapshot):
             message = f"{question} was read too early. {late}"
             self.add_fault(Fault(kind="trace", code="late_work", message=message))
+        elif busy := self._still_to_act():
+            self.checks.doubt(
+                "late_work",
+                f"{question} was read too early. The agent left {busy} at work. Have kensa_run "
+                "wait for it. If it calls no tool or model, mark the test trust_trace=True.",
+            )
         elif running:
             self.warn(
                 "left_running",
                 f"The agent left {running} running, and what it does after the test is not "
                 "checked. Have kensa_run wait for it.",
             )
+
+    def _still_to_act(self) -> str | None:
+        return None if self.checks.is_trusted else background_work.still_to_act(self.sink.leftovers)
 
     def _wait_while_mocked(self) -> None:
         if not self.tools._has_mocks_to_undo:

@@ -177,22 +177,33 @@ class ToolQuery:
         # The agent's calls reach the test's mocks, so other I/O hides no call of a mocked tool.
         is_watched = self._all and self._about and all(map(self.known.is_watched, self._about))
         despite = "unexplained_io" if is_watched else None
-        is_instrumented = self.snapshot.totals.is_empty and any(
+        calls = self.snapshot.totals.calls
+        is_instrumented = not (calls.turns or calls.tools) and any(
             map(self.known.is_instrumented, self._about)
         )
         self._checks.rely_on(
             self.snapshot, "tools", self._question, despite, is_instrumented=is_instrumented
         )
-        if (unread := self.snapshot.totals.calls.tool_doubt) and not self._checks.is_trusted:
-            hosted = filter(may_be_hosted, self._about)
-            if not all(map(self.known.is_instrumented, hosted)):
-                self._refuse("unrecorded_reply", unread)
+        if calls.tool_doubt and not self._checks.is_trusted and self._may_be_hosted():
+            self._refuse("unrecorded_reply", calls.tool_doubt)
         for name in () if despite_unseen else self.snapshot.unseen_calls:
             if not (name and self._about) or any(
                 self.fits(n, tool_name(name)) for n in self._about
             ):
                 hole = unseen_call_hole(name)
                 self._refuse(hole.code, hole.reason)
+
+    def _may_be_hosted(self) -> bool:
+        """Whether the answer rests on a tool that the provider could have run within a reply."""
+        calls = self.snapshot.totals.calls
+        if not self._about:
+            return calls.may_hide_mcp
+        offered = [*map(tool_name, calls.offered_tools), *(call.tool for call in calls.tools)]
+        return any(
+            may_be_hosted(name) or (calls.may_hide_mcp and not self.has(name, offered))
+            for name in self._about
+            if not self.known.is_instrumented(name)
+        )
 
     def _written_tools(self) -> list[Written]:
         return [] if self._checks.is_trusted else self.known.written_tools

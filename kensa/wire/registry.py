@@ -93,6 +93,7 @@ _FREE_AT["anthropic"] = re.compile(r"^/api/(?!(?:.*/)?v1/(?:messages|complete))"
 # The reply to a request that ran in the background, with its tool calls and usage.
 _FETCHED_REPLY = re.compile(r"/responses/resp_[^/]+$")
 _GEMINI_UPLOAD = re.compile(r"/upload/v1(?:alpha|beta)?/files$")
+_SIGN_OF_MODEL = re.compile(r'"model"|anthropic-version', re.IGNORECASE)
 _NO_TOOLS_PATH = re.compile(r"/.*(?:[eE]mbed|/audio/|/images/|/videos|rerank|/guardrail)")
 
 
@@ -185,6 +186,12 @@ def runs_a_model(method: str, path: str, *, provider: str | None) -> bool:
     if provider is None or _FREE_PATH.search(action):
         return False
     return not (provider in _FREE_AT and _FREE_AT[provider].search(action))
+
+
+def commands_a_model(path: str, command: str) -> bool:
+    """For a URL in a command, such as curl's, which may hold the headers and the body too."""
+    is_route = any(each.search(path) for each, _, _ in _ROUTES) or path.endswith("/api/generate")
+    return bool(_MODEL_PATH.search(path) or (is_route and _SIGN_OF_MODEL.search(command)))
 
 
 def may_ask_for_tools(where: str) -> bool:

@@ -49,7 +49,7 @@ EVALS = (
     AGENTS
     + """
     @cases("native", "captured_peer", "socket", "unexplained", "alone", "database", "names",
-           "telemetry", "helpers", "forked", "grpc")
+           "telemetry", "helpers", "forked", "grpc", "curl_model", "curl_shop")
     def test_agent(case, kensa_trace):
         def helpers():
             with record_llm_call(model="gpt-5.4-mini", input_tokens=1, output_tokens=1):
@@ -78,6 +78,9 @@ EVALS = (
             os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = DATABASE
             native.post(DATABASE)
 
+        def curl(url):
+            subprocess.run(["sh", "-c", 'curl -s -d {} "$0"', url], check=True)
+
         toolless = lambda: ask(tools=())
         check(case, kensa_trace, *{
             "native": [ask, lambda: native.post(MODEL)],
@@ -91,6 +94,8 @@ EVALS = (
             "helpers": [helpers],
             "forked": [forked],
             "grpc": [ask, over_grpc],
+            "curl_model": [ask, lambda: curl(OTHER + "/chat/completions")],
+            "curl_shop": [ask, lambda: curl(DATABASE + "/messages")],
         }[case.id])
 
     @cases("childs_model", "childs_database")
@@ -168,9 +173,9 @@ def test_each_connection_is_accounted_for_and_a_replay_reaches_no_model(project,
     project.evals(EVALS)
     live = project.evaluate()
     unread = dict.fromkeys(
-        ("native", "captured_peer", "socket", "grpc", "childs_model"), "unread_route"
+        ("native", "captured_peer", "socket", "grpc", "childs_model", "curl_model"), "unread_route"
     )
-    right = ("database", "names", "telemetry", "childs_database", "tests_own")
+    right = ("database", "names", "telemetry", "childs_database", "tests_own", "curl_shop")
     holes = {"unexplained": "unexplained_io", "alone": "empty_trace"}
     assert outcomes(live) == unread | holes | dict.fromkeys((*right, "helpers", "forked"), "pass")
     native = trials(live)["native"]

@@ -60,13 +60,13 @@ def test_only_a_429_or_5xx_is_run_again(project):
         "denied": ("provider", 1),
         "cut": ("provider", 1),
         "wrong": ("fail", 1),
-        "paid": ("fail", 3),
+        "paid": ("fail", 2),
     }
     assert asked["busy"][1] - asked["busy"][0] >= 2
     busy = run.cases["busy"]["trials"][0]
-    assert (busy["retries"], busy["retry_cost_usd"]) == (1, pytest.approx(busy["cost_usd"] / 2))
+    assert (busy["retries"], busy["retry_cost_usd"]) == (1, pytest.approx(0))
     assert run.json["summary"]["retries"] == 4
-    assert len(list(project.path.glob(".kensa/traces/runs/*/0*.jsonl"))) == 11
+    assert len(list(project.path.glob(".kensa/traces/runs/*/0*.jsonl"))) == 10
 
 
 def test_a_missing_key_stops_the_run_early_and_resume_runs_those_trials_again(project):

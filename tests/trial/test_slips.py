@@ -1,5 +1,10 @@
 """Checks that look right, and would pass whatever the agent did."""
 
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from opentelemetry import trace
 
@@ -7,6 +12,7 @@ from kensa import record_tool_call
 from kensa.core.errors import UsageError
 from kensa.pytest import judge
 from kensa.records.trial import FailedCheck
+from kensa.trial import background_work
 from scripted_model import Call, Reply
 from trials import CASE, Trial, ask
 
@@ -16,36 +22,77 @@ def refund():
     return "Refunded."
 
 
-def unrecorded_reply(finish):
+def unrecorded_reply(finish, id):
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "claude-haiku-4-5",
-        "gen_ai.response.id": "msg_1",
+        "gen_ai.response.id": id,
         "gen_ai.response.finish_reasons": [finish],
     }
     trace.get_tracer("instrumentor").start_span("chat", attributes=attributes).end()
 
 
-@pytest.mark.parametrize("finish", ["stop", "end_turn"])
-def test_an_unrecorded_reply_may_hide_a_hosted_tool(finish):
+@pytest.mark.parametrize(("finish", "id"), [("stop", "chatcmpl-1"), ("end_turn", "msg_1")])
+def test_an_unrecorded_reply_may_hide_a_hosted_tool(finish, id):
     def check(name="refund", **options):
         with Trial(**options) as trial:
-            trial.run(lambda: unrecorded_reply(finish))
-            assert trial.tools.exclude(name)
+            trial.run(lambda: unrecorded_reply(finish, id))
+            assert trial.tools.exclude(name) if name else trial.tools.no_repeats()
         return trial
 
     check().passed(warning="hosted or MCP tool")
     check(settings={"strict": True}).errored("trace", "CAPTURE_MESSAGE_CONTENT")
-    for name in ("web_search", "web_*", "code_execution", "mcp__shop__refund"):
+    for name in ("web_search", "web_*", "code_execution", "mcp__shop__wire"):
         check(name).errored("trace", "CAPTURE_MESSAGE_CONTENT")
     check("web_search", trust_trace=True).passed()
+    # Chat Completions runs no MCP server's tools, and the Messages API does.
+    endings = [check(name).fault for name in ("wire", None)]
+    assert [each and each.code for each in endings] == [
+        "unrecorded_reply" if id == "msg_1" else None
+    ] * 2
 
 
 def test_embeddings_alone_say_nothing_of_tools(model):
-    with Trial() as trial:
-        trial.run(lambda: model.client().embeddings.create(model="any", input="Hi"))
-        assert trial.tools.exclude("refund")
-    trial.passed(warning="only embeddings")
+    def check(name):
+        with Trial() as trial:
+            trial.run(lambda: model.client().embeddings.create(model="any", input="Hi"))
+            assert trial.tools.exclude(name)
+        return trial
+
+    check("wire").errored("trace", "no turn with a model")
+    check("refund").passed()
+
+
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [
+        *((kind, "late_work") for kind in ("timer", "thread", "job")),
+        *((kind, None) for kind in ("worker", "daemon", "trusted")),
+    ],
+)
+def test_work_that_is_bound_to_go_on_voids_a_check_of_absence(monkeypatch, kind, ending):
+    monkeypatch.setattr(background_work, "GRACE_S", 0.1)
+    jobs, timer = queue.Queue(), threading.Timer(60, refund)
+
+    def work():
+        while jobs.empty():
+            time.sleep(0.01)
+
+    def agent():
+        with record_tool_call("lookup"):
+            if kind == "job":
+                return pool.submit(work) and None
+            target = (lambda: jobs.get()) if kind == "worker" else work
+            thread = threading.Thread(target=target, daemon=kind == "daemon")
+            return (timer if kind == "timer" else thread).start()
+
+    with ThreadPoolExecutor() as pool:
+        with Trial(trust_trace=kind == "trusted") as trial:
+            trial.run(agent)
+            assert trial.tools.exclude("refund")
+        jobs.put(None)
+        timer.cancel()
+    assert (trial.fault and trial.fault.code) == ending
 
 
 def test_a_false_check_with_no_assert_fails():

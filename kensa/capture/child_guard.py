@@ -6,6 +6,7 @@ A fork has the mocks that were set before it. For the rest, and in any other chi
 
 import atexit
 import contextlib
+import filecmp
 import functools
 import itertools
 import marshal
@@ -16,7 +17,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,9 +31,8 @@ from kensa.capture.child_startup.kensa_commands import (
     adapted_line,
     with_interpreter,
 )
-from kensa.capture.child_startup.kensa_copies import held_by, is_file, label_of, source_of
-from kensa.capture.child_startup.kensa_guard import FORKED, Guard, identity
-from kensa.capture.child_startup.kensa_swapping import Nested, real_code
+from kensa.capture.child_startup.kensa_copies import is_file
+from kensa.capture.child_startup.kensa_guard import FORKED, FROM_TEXT, Guard, identity
 from kensa.capture.children import Note
 from kensa.core import clock
 from kensa.core.files import encode
@@ -49,7 +48,8 @@ _SIGNAL_AGAIN_S = 0.05
 # The oldest format, which any Python reads.
 _MARSHAL_VERSION = 2
 
-_Key = tuple[tuple[str, str, int], str]
+Key = tuple[tuple[str, str, int], Any]
+"""A function's `Source` and its `Mark`."""
 
 _numbers = itertools.count(1)
 _open: "ChildGuard | None" = None
@@ -59,8 +59,7 @@ _held: list["_Function"] = []
 
 class _Function(NamedTuple):
     place: tuple[str, str, int]
-    wraps: str
-    """If it is a decorator's wrapper, whose code other tools share: the decorated function."""
+    mark: Any
     tool: str
     number: int
     """Of the order that last gave it a mock."""
@@ -68,22 +67,6 @@ class _Function(NamedTuple):
     """If not, it runs and is recorded."""
     pid: int | None = None
     """The one process that it holds for, with what that starts."""
-
-
-def _key_of(function: FunctionType | Nested) -> _Key:
-    if isinstance(function, Nested):
-        return source_of(function.code), ""
-    decorated = (label_of(each) for each in held_by(function)[1:] if _is_decorated(each))
-    return source_of(real_code(function.__code__)), next(decorated, "")
-
-
-def _is_decorated(function: FunctionType) -> bool:
-    """Whether the name in its `def` now stands for something that holds it."""
-    first, *others = function.__qualname__.split(".")
-    named = function.__globals__.get(first)
-    for name in others:
-        named = getattr(named, name, None)
-    return type(named) is FunctionType and function in held_by(named)[1:]
 
 
 def guard_variables(inherited: Mapping[str, str]) -> dict[str, str]:
@@ -172,7 +155,7 @@ class ChildGuard:
         self.pid = os.getpid()
         self.number = next(_numbers)
         self.trial: int | None = self.number
-        self.functions: dict[_Key, _Function] = {}
+        self.functions: dict[Key, _Function] = {}
         self.recorded_as: Callable[[str], str] = str
         self.variable = ""
         self.jobs = BackgroundJobs()
@@ -185,11 +168,9 @@ class ChildGuard:
         _held[:] = [each for each in _held if each.pid and psutil.pid_exists(each.pid)]
         self._publish()
 
-    def add(
-        self, functions: Iterable[FunctionType | Nested], tool: str, *, stops: bool
-    ) -> list[int]:
+    def add(self, functions: Iterable[Key], tool: str, *, stops: bool) -> list[int]:
         """Returns the children that have loaded the function's file, and did not take it in."""
-        keys = [each for each in map(_key_of, functions) if stops or each not in self.functions]
+        keys = [each for each in functions if stops or each not in self.functions]
         if not keys:
             return []
         self.number = next(_numbers)
@@ -197,7 +178,7 @@ class ChildGuard:
             self.functions[key] = _Function(*key, tool, self.number, stops)
         self._publish()
         started, signalled = clock.monotonic(), -_SIGNAL_AGAIN_S
-        while waiting := sorted(self._having_loaded({file for (file, _, _), _ in keys})):
+        while waiting := sorted(self._having_loaded([source for source, _ in keys])):
             if (waited_s := clock.monotonic() - started) >= ANSWER_S:
                 break
             if waited_s - signalled >= _SIGNAL_AGAIN_S:
@@ -239,13 +220,15 @@ class ChildGuard:
         notes = [line.partition(" ")[::2] for line in dict.fromkeys(lines_of(self._notes))]
         own = {each.tool for each in self.functions.values() if each.stops}
         earlier = {each.tool for each in _held} - own
-        return [
-            msgspec.json.decode(text, type=Fault)
-            if kind == "fault"
-            else (left_work(text, "process") if text in earlier else _refused(text))
-            for kind, text in notes
-            if kind in ("fault", "called")
-        ]
+        faults = []
+        for kind, text in notes:
+            if kind == "fault":
+                faults.append(msgspec.json.decode(text, type=Fault))
+            elif kind == "unsure":
+                faults.append(ambiguous_closure(text))
+            elif kind == "called":
+                faults.append(left_work(text, "process") if text in earlier else _refused(text))
+        return faults
 
     def close(self, left_running: Iterable[int]) -> None:
         """The mocks go on holding for the processes in `left_running`."""
@@ -311,15 +294,26 @@ class ChildGuard:
         files = self._roll.iterdir() if self._roll.exists() else ()
         return {int(file.name): lines for file in files if len(lines := lines_of(file)) > 1}
 
-    def _having_loaded(self, files: set[str]) -> Iterator[int]:
+    def _having_loaded(self, sources: list[tuple[str, str, int]]) -> Iterator[int]:
         """The running children that have loaded one of these, and are yet to answer."""
         answers = (line.split() for line in lines_of(self._notes) if line.startswith("heard "))
         heard = {int(pid) for _, pid, number in answers if int(number) == self.number}
         for pid, (_, who, *loaded) in self._records().items():
             if pid in heard or not _is_running(pid, who):
                 continue
-            if FORKED in loaded or any(is_file(each, file) for each in loaded for file in files):
+            if FORKED in loaded or any(_may_define(each, s) for each in loaded for s in sources):
                 yield pid
+
+
+def _may_define(loaded: str, source: tuple[str, str, int]) -> bool:
+    """`loaded` is a line of a child's record."""
+    file, name, _ = source
+    if is_file(loaded, file) or loaded == FROM_TEXT + name.partition(".")[0]:
+        return True
+    try:
+        return os.path.getsize(loaded) == os.path.getsize(file) and filecmp.cmp(loaded, file, False)
+    except OSError:
+        return False
 
 
 def _is_running(pid: int, recorded: str) -> bool:
@@ -340,6 +334,16 @@ def left_work(tool: str, kind: str) -> Fault:
         f"for the agent's work, mock {tool} in this test too, or give each trial its own process."
     )
     return Fault(kind="test", code="call_from_left_work", message=message)
+
+
+def ambiguous_closure(tool: str) -> Fault:
+    message = (
+        f"{tool} is mocked or watched, and its `def` makes several functions. One of them was "
+        "called in a child process or a second load of its file, and what its closure holds does "
+        f"not show whether it is {tool}. Give the tool a `def` of its own and name that, or have "
+        "each function use its tool's name from the factory's arguments."
+    )
+    return Fault(kind="test", code="ambiguous_closure", message=message)
 
 
 def _refused(tool: str) -> Fault:

@@ -35,7 +35,7 @@ def _code(*codes: str) -> Callable[[Outcome], bool]:
 
 
 _MOCK_CODES: tuple[str, ...] = ("mock_in_child", "unguarded_child", "call_from_left_work")
-_MOCK_CODES += ("unmatched_mock", "unfit_mock", "unknown_mock")
+_MOCK_CODES += ("unmatched_mock", "unfit_mock", "unknown_mock", "ambiguous_closure")
 
 _PRECEDENCE: tuple[Callable[[Outcome], bool], ...] = (
     # The agent did not run as the eval meant it to, so nothing that it did is evidence.

@@ -1,40 +1,31 @@
-"""Finds each copy of a function: those that exist, and those that a load of its file makes."""
+"""Finds each copy of a function: those that exist, and those that a load of its code makes."""
 
 from __future__ import annotations
 
 import gc
 import sys
-from os.path import basename, islink, realpath
+from io import FileIO
+from os.path import basename, isfile, islink, realpath
 from types import CodeType, FrameType, FunctionType
 
 from .kensa_swapping import IS_FUNCTION, Nested, real_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator, Mapping
     from typing import Any
+
+    from .kensa_closures import Mark
 
     Source = tuple[str, str, int]
     """A function's file, qualified name and first line."""
     Found = Callable[[Source, FunctionType | Nested], None]
 
+_shapes: dict[tuple[Source, bytes], list[object]] = {}
+
 
 def source_of(code: CodeType) -> Source:
     return realpath(code.co_filename), code.co_qualname, code.co_firstlineno
-
-
-def held_by(function: FunctionType) -> list[FunctionType]:
-    """Itself, and each function in its closure or in one of theirs."""
-    found = [function]
-    for each in found:
-        held = gc.get_referents(*each.__closure__ or ())
-        found += [f for f in held if type(f) is FunctionType and f not in found]
-    return found
-
-
-def label_of(function: FunctionType) -> str:
-    """The same in any process."""
-    return f"{basename(function.__code__.co_filename)}:{function.__qualname__}"
 
 
 def is_file(path: str, real: str) -> bool:
@@ -50,7 +41,12 @@ def find_copies(sources: Iterable[Source], objects: Iterable[object], found: Fou
     files = {each.__code__.co_filename for each in functions}
     for source in sources:
         same = {file for file in files if is_file(file, source[0])}
-        own = [(f, real_code(f.__code__)) for f in functions if f.__code__.co_filename in same]
+        names = source[1].split(".")
+        own = [
+            (f, real_code(f.__code__))
+            for f in functions
+            if f.__code__.co_filename in same or f.__code__.co_name in names
+        ]
         wanted = _defining(source, [code for _, code in own])
         for function, outer in own:
             for code in _within(outer):
@@ -58,37 +54,42 @@ def find_copies(sources: Iterable[Source], objects: Iterable[object], found: Fou
                     found(source, function if code is outer else Nested(function, code))
 
 
-def follow_load(module: CodeType, sources: Iterable[Source], found: Found) -> None:
+def follow_load(module: CodeType, tools: Mapping[Source, Iterable[Mark]], found: Found) -> None:
     """Call as `module` is about to run. Each function is found before the line after its `def`.
 
-    This thread is traced until then. A debugger or coverage tool is passed every event."""
-    pending = []
-    for source in sources:
-        wanted = _defining(source, [module])
-        pending += [
-            (source, outer, code)
-            for outer in _outermost(module)
-            for code in _within(outer)
-            if id(code) in wanted
-        ]
+    This thread is traced until then, or to the module's end if a loop may run that `def` again.
+    A debugger or coverage tool is passed every event."""
+    pending: list[tuple[Source, CodeType, CodeType]] = []
+    recurring: list[tuple[Source, CodeType]] = []
+    for source, marks in tools.items():
+        if source[1].partition(".")[0] in module.co_names or is_file(module.co_filename, source[0]):
+            wanted = _defining(source, [module])
+            for outer in _outermost(module):
+                for code in (each for each in _within(outer) if id(each) in wanted):
+                    pending.append((source, outer, code))
+                    is_made_by_module = code is outer or outer.co_name.startswith("<")
+                    if is_made_by_module and tuple in map(type, marks):
+                        recurring.append((source, code))
     usual: Any = sys.gettrace()
-    # A search of the heap is slow, so it waits until something new refers to the code.
     counts: dict[int, int] = {}
-    made: dict[int, FunctionType] = {}
+
+    def made_from(code: CodeType, surely: bool) -> list[FunctionType]:
+        """A search of the heap is slow, so it waits until something new refers to the code."""
+        before, counts[id(code)] = counts.get(id(code)), sys.getrefcount(code)
+        holders = gc.get_referrers(code) if surely or before != counts[id(code)] else []
+        return [each for each in holders if type(each) is FunctionType and each.__code__ is code]
 
     def search(*, surely: bool) -> None:
-        for each in list(pending):
-            source, outer, code = each
-            count = sys.getrefcount(outer)
-            if counts.get(id(each)) == count and not surely:
-                continue
-            counts[id(each)] = count
-            for function in gc.get_referrers(outer):
-                if type(function) is FunctionType and function.__code__ is outer:
-                    made[id(outer)] = function
-            if function := made.get(id(outer)):
-                pending[:] = [other for other in pending if other is not each]
+        outers = {id(outer): outer for _, outer, _ in pending}
+        made = {key: made_from(outer, surely) for key, outer in outers.items()}
+        for source, outer, code in pending:
+            for function in made[id(outer)]:
                 found(source, function if code is outer else Nested(function, code))
+        pending[:] = [each for each in pending if not made[id(each[1])]]
+        for source, code in recurring:
+            for function in made_from(code, surely):
+                found(source, function)
+                counts.pop(id(code), None)  # Diverting it has changed the count.
 
     def on_call(frame: FrameType, event: str, argument: object) -> Any:
         theirs = usual(frame, event, argument) if usual else None
@@ -100,7 +101,7 @@ def follow_load(module: CodeType, sources: Iterable[Source], found: Found) -> No
             theirs = theirs and (theirs(frame, event, argument) or theirs)
             is_module = frame.f_code is module
             search(surely=is_module and event == "return")
-            if is_module and (event == "return" or not pending):
+            if is_module and (event == "return" or not (pending or recurring)):
                 sys.settrace(usual)
                 frame.f_trace = theirs
                 return theirs
@@ -115,15 +116,59 @@ def follow_load(module: CodeType, sources: Iterable[Source], found: Found) -> No
 
 def _defining(source: Source, codes: list[CodeType]) -> set[int]:
     """By id. The line only tells namesakes apart, since the file may have been edited."""
-    _, qualified, line = source
+    named = _named(source, codes)
+    own = [code for code in named if is_file(code.co_filename, source[0])]
+    others = [code for code in named if not is_file(code.co_filename, source[0])]
+    return set(map(id, [*_on_line(source, own), *(c for c in others if _is_copy(c, source))]))
+
+
+def _named(source: Source, codes: list[CodeType]) -> list[CodeType]:
+    qualified = source[1]
     name = qualified.rpartition(".")[2]
-    named = [
+    return [
         code
         for outer in codes
         for code in _within(outer)
         if code.co_name == name and getattr(code, "co_qualname", qualified) == qualified
     ]
-    return set(map(id, [code for code in named if code.co_firstlineno == line] or named))
+
+
+def _on_line(source: Source, codes: list[CodeType]) -> list[CodeType]:
+    return [code for code in codes if code.co_firstlineno == source[2]] or codes
+
+
+def _is_copy(code: CodeType, source: Source) -> bool:
+    """Whether it is the same code, from a file that holds the whole of the tool's or from none.
+
+    The same short function in two different files may well be two tools."""
+    if code.co_name == "<lambda>" and code.co_firstlineno != source[2]:
+        return False
+    text, other = _text_of(source[0]), _text_of(code.co_filename)
+    if not text or (other and text not in other):
+        return False
+    if (source, text) not in _shapes:
+        try:  # Anew, since each version of Python makes other code of it.
+            module = compile(text, source[0], "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):
+            return False
+        _shapes[source, text] = list(map(_shape, _on_line(source, _named(source, [module]))))
+    return _shape(code) in _shapes[source, text]
+
+
+def _shape(code: CodeType) -> object:
+    """All of it but its file and its lines."""
+    constants = [_shape(real_code(c)) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return code.co_code, code.co_names, code.co_varnames, constants
+
+
+def _text_of(path: str) -> bytes:
+    if not isfile(path):  # Reading a pipe would take what the program has yet to read.
+        return b""
+    try:
+        with FileIO(path) as file:
+            return file.read().replace(b"\r\n", b"\n").rstrip()
+    except OSError:
+        return b""
 
 
 def _outermost(code: CodeType) -> Iterator[CodeType]:

@@ -18,7 +18,8 @@ from os.path import abspath, dirname
 from time import perf_counter_ns
 from types import CodeType, FrameType, FunctionType
 
-from .kensa_copies import find_copies, follow_load, held_by, is_file, label_of
+from .kensa_closures import tool_of
+from .kensa_copies import find_copies, follow_load, is_file
 from .kensa_swapping import Nested, diverted
 from .kensa_watching import watch
 
@@ -26,10 +27,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .kensa_closures import Mark
     from .kensa_copies import Source
 
 FORKED = "*"
 """In the record of a fork of the trial, in place of all the files that the trial had loaded."""
+FROM_TEXT = "<"
+"""In a record, before the name of a function or class that was defined with no file."""
 
 _STARTS = ("subprocess.Popen", "os.exec", "os.posix_spawn")
 
@@ -116,8 +120,8 @@ class Guard:
         except OSError:  # It is confined, or the trial is over.
             pass
 
-    def _tools(self) -> dict[Source, dict[str, tuple[str, bool]]]:
-        """By function, then by what it wraps: the tool, and whether a call must be stopped now."""
+    def _tools(self) -> dict[Source, dict[Mark, tuple[str, bool]]]:
+        """By function, then by its mark: the tool, and whether a call must be stopped now."""
         try:
             with FileIO(self._path) as file:
                 self._order = loads(file.read())
@@ -126,15 +130,15 @@ class Guard:
                 return {}
         except OSError:
             pass
-        tools: dict[Source, dict[str, tuple[str, bool]]] = {}
-        for source, wraps, tool, number, stops, pid in self._order["functions"]:
+        tools: dict[Source, dict[Mark, tuple[str, bool]]] = {}
+        for source, mark, tool, number, stops, pid in self._order["functions"]:
             if number > self._inherited and pid in (None, getpid(), getppid(), *self._lineage):
-                tools.setdefault(source, {})[wraps] = tool, stops
+                tools.setdefault(source, {})[mark] = tool, stops
         return tools
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "exec":
-            if type(args[0]) is CodeType and not args[0].co_filename.startswith("<"):
+            if type(args[0]) is CodeType and not args[0].co_filename.startswith("<frozen "):
                 self._loading.append(args[0])
                 try:
                     self._on_load(args[0])
@@ -153,11 +157,14 @@ class Guard:
         file = abspath(module.co_filename)
         if file.startswith(dirname(__file__)):
             return
-        if file not in self._loaded:
-            self._loaded.add(file)
-            self._append(f".children/{getpid()}", file)
-        if sources := [each for each in self._tools() if is_file(file, each[0])]:
-            follow_load(module, sources, self._divert)
+        names = [file]
+        if not access(file, os.F_OK):
+            names += [FROM_TEXT + c.co_name for c in module.co_consts if type(c) is CodeType]
+        if new := [each for each in names if each not in self._loaded]:
+            self._loaded.update(new)
+            self._append(f".children/{getpid()}", "\n".join(new))
+        if tools := self._tools():
+            follow_load(module, tools, self._divert)
         is_isolated = sys.flags.ignore_environment or sys.flags.no_site
         if is_isolated and not self._inherited and file.endswith("/multiprocessing/util.py"):
             from .kensa_commands import hand_flags_on
@@ -191,14 +198,14 @@ class Guard:
 
     def _divert(self, source: Source, place: FunctionType | Nested) -> None:
         def handle(real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            tools = self._tools().get(source, {})
-            labels = (*map(label_of, held_by(real)), "")
-            tool, stops = next((tools[each] for each in labels if each in tools), ("", False))
+            found, is_sure = tool_of(real, self._tools().get(source, {}))
+            tool, stops = found or ("", False)
+            if stops or not is_sure:
+                self._append(".notes", f"{'called' if is_sure else 'unsure'} {tool}")
             if stops:
-                self._append(".notes", f"called {tool}")
                 # A built-in class: a pool hangs on an error that its parent cannot unpickle.
                 raise RuntimeError(f"{tool} is mocked by the trial that started this process.")
-            if not tool:
+            if not (tool and is_sure):
                 return real(*args, **kwargs)
             return watch(real, args, kwargs, lambda call: self._report(tool, call))
 

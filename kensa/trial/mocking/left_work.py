@@ -11,7 +11,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
@@ -46,9 +46,12 @@ class _Hold:
     """Workers that were waiting for a job, which a later test may give them."""
 
 
+ToolFor = Callable[[FunctionType], ControlledTool | None]
+"""Given the function that was called, since those of one `def` may be different tools."""
+
 _holds: list[_Hold] = []
 _swaps = contextlib.ExitStack()
-_tools: dict[object, ControlledTool | None] = {}
+_tools: dict[object, ToolFor | None] = {}
 """Each diverted function, and what the open trial does with its calls."""
 
 
@@ -64,13 +67,14 @@ def running_processes(leftovers: Sequence[Any]) -> list[int]:
     ]
 
 
-def divert(place: Place, tool: ControlledTool, known: list[FunctionType]) -> None:
+def divert(place: Place, tool_for: ToolFor, known: list[FunctionType]) -> None:
     """Until `release`. A function that is held is diverted already."""
     key = id(place.code) if isinstance(place, Nested) else place
 
     def handle(real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        current = None if has_outlived_trial() else _tools.get(key)
+        choose = None if has_outlived_trial() else _tools.get(key)
+        current = choose(real) if choose else None
         if _holds and (name := _held_tool(place)) and not (current and current.may_stop):
             fault = left_work(name, "thread or task")
             if Sinks.trial:
@@ -78,7 +82,7 @@ def divert(place: Place, tool: ControlledTool, known: list[FunctionType]) -> Non
             raise RuntimeError(fault.message)
         return current.handle(real, args, kwargs) if current else real(*args, **kwargs)
 
-    is_new, _tools[key] = key not in _tools, tool
+    is_new, _tools[key] = key not in _tools, tool_for
     if is_new:
         _swaps.enter_context(diverted(place, handle, known))
 

@@ -10,8 +10,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from kensa.capture.chain import Call
-from kensa.capture.child_guard import ChildGuard
-from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, is_file, source_of
+from kensa.capture.child_guard import ChildGuard, Key, ambiguous_closure
+from kensa.capture.child_startup.kensa_closures import tool_of
+from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, source_of
 from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.capture.frameworks import leave_mark
 from kensa.capture.mcp.requests import interceptors
@@ -25,6 +26,7 @@ from kensa.traces.totals import Totals
 from kensa.trial.filters import UNSET
 from kensa.trial.mocking import left_work
 from kensa.trial.mocking.finding import Finder, FoundTool, NoSuchFunction, Place, code_of
+from kensa.trial.mocking.marks import mark_of
 from kensa.trial.mocking.mcp_tools import McpTools
 from kensa.trial.mocking.mocks import ControlledTool, Mock
 from kensa.trial.mocking.recorded import RecordedTools
@@ -60,7 +62,9 @@ class KensaTools:
         self._add_fault = add_fault
         self._guard = ChildGuard(outlasts_trial=keep_mocks)
         self._guard.recorded_as = self._recorded_as
-        self._sources: dict[tuple[str, str, int], ControlledTool] = {}
+        self._sources: dict[tuple[str, str, int], dict[Any, ControlledTool]] = {}
+        """Each tool by its `def`, and then by its mark."""
+        self._keys: dict[Place, Key] = {}
         self._places: dict[Place, ControlledTool] = {}
         self._guarded: dict[str, ControlledTool] = {}
         self._finder = Finder()
@@ -217,7 +221,7 @@ class KensaTools:
             if self._guarded.setdefault(name, controlled) is not controlled:
                 name = f"{name} ({len(self._guarded)})"
                 self._guarded[name] = controlled
-            deaf = self._guard.add(found.places, name, stops=stops)
+            deaf = self._guard.add(map(self._key_of, found.places), name, stops=stops)
             self._renew_guard()
             if deaf:
                 self._add_fault(fault := deaf_child(found.names[0], deaf[0]))
@@ -252,8 +256,8 @@ class KensaTools:
         for key, place in zip(keys, found.places, strict=True):
             if key in self._controlled:
                 continue
-            self._divert(place, tool)
             self._control_copies(place, tool)
+            self._divert(place, tool)
             # A cache in front of it would answer in the mock's place, and later as the mock did.
             if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
                 cache.cache_clear()
@@ -265,26 +269,48 @@ class KensaTools:
         if isinstance(place, FunctionType):
             tool.functions[code_of(place)] = place
         self._places[place] = tool
-        left_work.divert(place, tool, self._known_functions)
+        left_work.divert(place, lambda _: tool, self._known_functions)
+
+    def _key_of(self, place: Place) -> Key:
+        """A function that is not yet in `_keys` is a copy of a tool, and has no mark."""
+        return self._keys.get(place) or (source_of(code_of(place)), "")
 
     def _control_copies(self, place: Place, tool: ControlledTool) -> None:
-        """A file may be loaded twice: under two names, as a plugin, or by a reload."""
+        """A file may be loaded twice: under two names, as a plugin, as text, or by a reload."""
 
-        def found(_: object, copy: Place) -> None:
+        def found(source: tuple[str, str, int], copy: Place) -> None:
             # Not the closures of one load, which may be different tools.
             if code_of(copy) is not code_of(place) and copy not in self._places:
-                self._divert(copy, tool)
+                self._divert_copy(source, copy)
 
         if not self._sources:
             _hear_loads()
             _on_load.append(self._follow_load)
             self._undoing.callback(_on_load.remove, self._follow_load)
-        self._sources[source := source_of(code_of(place))] = tool
-        find_copies([source], [*self._known_functions, *gc.get_objects()], found)
+        objects = [*self._known_functions, *gc.get_objects()]
+        source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
+        self._keys[place] = source, mark
+        self._sources.setdefault(source, {})[mark] = tool
+        find_copies([source], objects, found)
 
     def _follow_load(self, module: CodeType) -> None:
-        if sources := [each for each in self._sources if is_file(module.co_filename, each[0])]:
-            follow_load(module, sources, lambda at, copy: self._divert(copy, self._sources[at]))
+        follow_load(module, self._sources, self._divert_copy)
+
+    def _divert_copy(self, source: tuple[str, str, int], copy: Place) -> None:
+        tools = self._sources[source]
+
+        def tool_for(function: FunctionType) -> ControlledTool | None:
+            tool, is_sure = tool_of(function, tools)
+            if tool and not is_sure:
+                self._report(fault := ambiguous_closure(tool.name))
+                if tool.may_stop:
+                    raise KensaError(fault.message)
+            return tool if is_sure else None
+
+        if list(tools) == [""]:
+            self._divert(copy, tools[""])
+        else:
+            left_work.divert(copy, tool_for, self._known_functions)
 
     def _report(self, fault: Fault) -> None:
         self._add_fault(fault)

@@ -49,7 +49,8 @@ EVALS = (
     AGENTS
     + """
     @cases("native", "captured_peer", "socket", "unexplained", "alone", "database", "names",
-           "telemetry", "helpers", "forked", "grpc", "curl_model", "curl_shop")
+           "telemetry", "helpers", "forked", "grpc", "curl_model", "curl_shop", "script_model",
+           "script_shop")
     def test_agent(case, kensa_trace):
         def helpers():
             with record_llm_call(model="gpt-5.4-mini", input_tokens=1, output_tokens=1):
@@ -81,6 +82,10 @@ EVALS = (
         def curl(url):
             subprocess.run(["sh", "-c", 'curl -s -d {} "$0"', url], check=True)
 
+        def script(url):
+            code = f"import urllib.request as u; u.urlopen({url!r}, b'{{}}')"
+            subprocess.run([sys.executable, "-c", code], check=True)
+
         toolless = lambda: ask(tools=())
         check(case, kensa_trace, *{
             "native": [ask, lambda: native.post(MODEL)],
@@ -94,6 +99,8 @@ EVALS = (
             "helpers": [helpers],
             "forked": [forked],
             "grpc": [ask, over_grpc],
+            "script_model": [ask, lambda: script(OTHER + "/chat/completions")],
+            "script_shop": [ask, lambda: script(DATABASE + "/messages")],
             "curl_model": [ask, lambda: curl(OTHER + "/chat/completions")],
             "curl_shop": [ask, lambda: curl(DATABASE + "/messages")],
         }[case.id])
@@ -173,9 +180,18 @@ def test_each_connection_is_accounted_for_and_a_replay_reaches_no_model(project,
     project.evals(EVALS)
     live = project.evaluate()
     unread = dict.fromkeys(
-        ("native", "captured_peer", "socket", "grpc", "childs_model", "curl_model"), "unread_route"
+        ("native", "captured_peer", "socket", "grpc", "childs_model", "curl_model", "script_model"),
+        "unread_route",
     )
-    right = ("database", "names", "telemetry", "childs_database", "tests_own", "curl_shop")
+    right = (
+        "database",
+        "names",
+        "telemetry",
+        "childs_database",
+        "tests_own",
+        "curl_shop",
+        "script_shop",
+    )
     holes = {"unexplained": "unexplained_io", "alone": "empty_trace"}
     assert outcomes(live) == unread | holes | dict.fromkeys((*right, "helpers", "forked"), "pass")
     native = trials(live)["native"]

@@ -25,6 +25,8 @@ def _start(variable: str | None) -> None:
         _module("kensa_guard").Guard(variable).start()
     if gateway := os.environ.get("KENSA_SPOOL_GATEWAY"):
         _module("kensa_requests").show_requests(gateway)
+    elif spool := os.environ.get("KENSA_SPOOL"):
+        _module("kensa_requests").report_models(spool)
 
 
 def _import_the_usual_one() -> None:

@@ -37,6 +37,8 @@ from kensa.capture.children import Note
 from kensa.core import clock
 from kensa.core.files import encode
 from kensa.process import scratch
+from kensa.process.supervisor import Mocked
+from kensa.process.watching import KernelLog
 from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
 
@@ -150,7 +152,7 @@ def _remove(path: Path, pid: int) -> None:
 
 
 class ChildGuard:
-    def __init__(self, *, outlasts_trial: bool) -> None:
+    def __init__(self, log: KernelLog | None, *, outlasts_trial: bool) -> None:
         global _open
         self.pid = os.getpid()
         self.number = next(_numbers)
@@ -160,6 +162,9 @@ class ChildGuard:
         self.variable = ""
         self.jobs = BackgroundJobs()
         self.outlasts_trial = outlasts_trial
+        self._log = log
+        self._project = os.getcwd()
+        self._is_screening = False
         self._path = _order_file(self.pid)
         self._notes = Path(f"{self._path}.notes")
         self._roll = Path(f"{self._path}.children")
@@ -177,6 +182,7 @@ class ChildGuard:
         for key in keys:
             self.functions[key] = _Function(*key, tool, self.number, stops)
         self._publish()
+        self.screen_starts()
         started, signalled = clock.monotonic(), -_SIGNAL_AGAIN_S
         while waiting := sorted(self._having_loaded([source for source, _ in keys])):
             if (waited_s := clock.monotonic() - started) >= ANSWER_S:
@@ -188,6 +194,13 @@ class ChildGuard:
                         os.kill(pid, signal.SIGURG)
             clock.sleep(_POLL_S)
         return waiting
+
+    def screen_starts(self) -> None:
+        """From now on, the supervisor gives the guard to each Python that would skip it."""
+        if self._log:
+            self._is_screening = True
+            files = sorted({each.place[0] for each in self.functions.values()})
+            self._log.order(Mocked(self.variable, tuple(files), self._project))
 
     def stop_only(self, tools: list[str]) -> None:
         """The others have no mock left, so their real functions run."""
@@ -238,6 +251,8 @@ class ChildGuard:
             _remove(self._path, self.pid)
             return
         _open = self.trial = None
+        if self._log and self._is_screening:
+            self._log.order(Mocked())
         stopping = [each for each in self.functions.values() if each.stops]
         _held.extend(each._replace(pid=pid) for pid in left_running for each in stopping)
         self.functions.clear()

@@ -7,10 +7,11 @@ import sys
 
 from kensa.process import platform
 from kensa.process.guard import stand_guard
+from kensa.trial.mocking.python_starts import screen
 
 
 def main() -> None:
-    stand_guard()
+    stand_guard(screen)
     # Imports make many objects and little garbage. The driver turns collection back on.
     gc.disable()
     # Orders and news move off the standard streams, which belong to the user's code.

@@ -11,9 +11,12 @@ import signal
 import subprocess
 import sys
 import threading
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from kensa.process import platform, scratch
+
+if TYPE_CHECKING:
+    from kensa.process.supervisor import Screen
 
 GUARDED = "_KENSA_GUARDED"
 """Set for a process that is to put a guard above itself: its seconds from TERM to KILL."""
@@ -21,7 +24,7 @@ STACK_DUMP_S = 1.0
 """For a host to write its stack."""
 
 
-def stand_guard() -> None:
+def stand_guard(screen: "Screen") -> None:
     """Returns in a child, while the process that was started stays behind."""
     if not (grace_s := os.environ.pop(GUARDED, None)) or sys.platform != "linux":
         return
@@ -43,9 +46,9 @@ def stand_guard() -> None:
     os.close(0)
     os.close(1)
     if door:
-        threading.Thread(target=supervisor.supervise, args=(door,), daemon=True).start()
+        threading.Thread(target=supervisor.supervise, args=(door, screen), daemon=True).start()
     asked = False
-    while (code := dict(platform.reap(())).get(host)) is None:
+    while (code := dict(platform.reap((), platform.OWN_THREAD_ONLY)).get(host)) is None:
         received = signal.sigwait(signals)
         if received == signal.SIGTERM and not asked:
             asked = True

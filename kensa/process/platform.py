@@ -22,6 +22,9 @@ CAN_FORK = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
+OWN_THREAD_ONLY = 0x20000000
+"""For `waitpid` on Linux: leave alone the processes that other threads have started or trace."""
+
 
 @functools.cache
 def _prctl() -> Callable[..., int]:
@@ -119,13 +122,13 @@ def restore_signals(*, on_term: signal.Handlers) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
-def reap(spawned: Iterable[Any]) -> Iterator[tuple[int, int]]:
+def reap(spawned: Iterable[Any], flags: int = 0) -> Iterator[tuple[int, int]]:
     """The id and exit code of each child that has exited, adopted orphans included."""
     if sys.platform == "win32":
         yield from [(each.pid, each.returncode) for each in spawned if each.poll() is not None]
         return
     with contextlib.suppress(ChildProcessError):
-        while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+        while (exited := os.waitpid(-1, os.WNOHANG | flags))[0]:
             yield exited[0], os.waitstatus_to_exitcode(exited[1])
 
 

@@ -15,7 +15,8 @@ import stat
 import struct
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import msgspec
 
@@ -24,6 +25,7 @@ from kensa.process import addresses, seccomp
 from kensa.process.addresses import Endpoint
 from kensa.process.commands import CommandPattern, program_name
 from kensa.process.enclosures import Enclosure, lineage_of
+from kensa.process.held_start import HeldStart
 
 ADDRESS_VARIABLE = "_KENSA_SUPERVISOR"
 OWN_PROGRAM = "kensa-own"
@@ -67,6 +69,20 @@ class Denied(msgspec.Struct, frozen=True, tag=True):
     commands: tuple[CommandPattern, ...] = ()
 
 
+class Mocked(msgspec.Struct, frozen=True, tag=True):
+    """What each Python that starts is to be told. The latest order replaces the earlier."""
+
+    variable: str = ""
+    """Empty if the trial has no use for mocks."""
+    files: tuple[str, ...] = ()
+    """Those of the mocked and watched functions."""
+    project: str = ""
+
+
+Screening = Literal["", "guarded", "refused", "apart"]
+"""What came of a Python that would have had no guard. One that is apart cannot see the project."""
+
+
 class Connected(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     """An attempt at a connection, whether or not anything answered."""
 
@@ -106,10 +122,12 @@ class Started(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     lineage: tuple[int, ...] = ()
     """This process, and then each that it descends from below the root."""
     is_denied: bool = False
+    screening: Screening = ""
 
 
 Event = Connected | KeptIn | Started
-Order = Rules | Vouch | Denied | Enclosure
+Order = Rules | Vouch | Denied | Mocked | Enclosure
+Screen = Callable[[Started, HeldStart, Mocked], Screening]
 
 
 class Lines:
@@ -149,7 +167,7 @@ def open_door() -> socket.socket | None:
     return door
 
 
-def supervise(door: socket.socket) -> None:
+def supervise(door: socket.socket, screen: Screen) -> None:
     """Serve every trial that calls, each from a thread, so that none holds up another."""
     if sys.platform == "linux":
         import resource
@@ -159,10 +177,10 @@ def supervise(door: socket.socket) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with door:  # If this fails, later trials find no door, and do without.
         while True:
-            threading.Thread(target=_serve, args=door.accept()[:1], daemon=True).start()
+            threading.Thread(target=_serve, args=(door.accept()[0], screen), daemon=True).start()
 
 
-def _serve(caller: socket.socket) -> None:
+def _serve(caller: socket.socket, screen: Screen) -> None:
     """However it ends, the listener is closed, and calls then fail in place of waiting."""
     with caller, contextlib.ExitStack() as stack:
         if sys.platform != "linux":
@@ -174,7 +192,7 @@ def _serve(caller: socket.socket) -> None:
         for descriptor in descriptors:
             stack.callback(os.close, descriptor)
         if len(descriptors) == 3:
-            Supervisor(pid, *descriptors).serve()
+            Supervisor(pid, *descriptors).serve(screen)
 
 
 class Supervisor:
@@ -186,9 +204,10 @@ class Supervisor:
         self._rules = Rules()
         self._vouched: dict[int, int] = {}
         self._denied = Denied()
+        self._mocked = Mocked()
         self._enclosures: dict[int, Enclosure] = {}
 
-    def serve(self) -> None:
+    def serve(self, screen: Screen | None = None) -> None:
         waiting = select.poll()
         waiting.register(self._listener, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
@@ -201,14 +220,34 @@ class Supervisor:
                     self._rules = order
                 elif isinstance(order, Denied):
                     self._denied = order
+                elif isinstance(order, Mocked):
+                    self._mocked = order
                 elif isinstance(order, Enclosure):
                     self._enclosures[order.root] = order
                 else:
                     self._vouched[order.thread] = order.descriptor
-            event = self._connected(call) if call.call == "connect" else self._started(call)
-            if event:  # First, so that the trial cannot see a call's effect before its event.
-                self._events.append(event)
-            seccomp.answer(self._listener, call, _error_for(event))
+            # Each event is logged first, so that the trial cannot see a call's effect before it.
+            if call.call == "connect":
+                self._answer_connect(call)
+            else:
+                self._answer_start(call, screen)
+
+    def _answer_connect(self, call: seccomp.Notification) -> None:
+        if event := self._connected(call):
+            self._events.append(event)
+        is_refused = event is not None and (isinstance(event, KeptIn) or event.is_refused)
+        seccomp.answer(self._listener, call, errno.ECONNREFUSED * is_refused)
+
+    def _answer_start(self, call: seccomp.Notification, screen: Screen | None) -> None:
+        held, screening = HeldStart(self._listener, call), ""
+        if event := self._started(call):
+            # An enclosure's processes work on a copy of the project.
+            is_own = event.root not in self._enclosures
+            if screen and self._mocked.variable and is_own and not event.is_denied:
+                with contextlib.suppress(OSError, ValueError, OverflowError):  # Its caller is gone.
+                    screening = screen(event, held, self._mocked)
+            self._events.append(msgspec.structs.replace(event, screening=screening))
+        held.release(is_refused=screening == "refused" or bool(event and event.is_denied))
 
     def _connected(self, call: seccomp.Notification) -> Connected | KeptIn | None:
         descriptor = call.arguments[0] & 0xFFFFFFFF
@@ -266,14 +305,6 @@ class Supervisor:
             # What cannot be read may be a denied command.
             is_denied=any(not found or each.matches(arguments) for each in self._denied.commands),
         )
-
-
-def _error_for(event: Event | None) -> int:
-    if isinstance(event, Started):
-        return errno.EACCES * event.is_denied
-    return errno.ECONNREFUSED * (
-        event is not None and (isinstance(event, KeptIn) or event.is_refused)
-    )
 
 
 def _peer(address: bytes) -> Endpoint | None:

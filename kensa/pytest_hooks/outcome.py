@@ -54,6 +54,8 @@ class TrialOutcome:
         self.planned = planned
         self.trial = trial
         trial.eval_files += [item.path, *loaded_files()]
+        if "kensa_tools" in getattr(item, "fixturenames", ()):
+            trial.tools._expect_mocks()
         self.timeout_s = planned.case.marker.timeout_s or trial.settings.trial_timeout_s
         self.shared_setup_s: dict[str, float] = {}
         self.cases: list[KensaCase] = []

@@ -6,6 +6,8 @@ from mocked_shop import SCRIPT, outcomes
 from projects import notes
 
 ISOLATED = """
+import ctypes
+
 def test_isolated(mocked): run([PYTHON, "-I", "script.py"])
 def test_module(mocked): run([PYTHON, "-W", "ignore", "-uEm", "script"])
 def test_no_site(mocked): run([PYTHON, "-Sc", "import script"])
@@ -36,14 +38,57 @@ def test_background(mocked, kensa_trace):
     run(f"(sleep 0.1; {PYTHON} script.py) &", shell=True)
     assert kensa_trace.tools.exclude("issue_refund")
 
-def test_by_a_runner(mocked): run(["xargs", PYTHON, "-Im", "py_compile"], input="script.py")
 def test_own_threading(mocked): run([PYTHON, "own/main.py"])
 
-def test_by_another_program(mocked): run(["xargs", PYTHON, "-I", "script.py"], input="xargs")
-def test_harmless_by_another_program(mocked): run(["xargs", PYTHON, "-I", "show.py"], input="a")
-def test_guarded_by_another_program(mocked): run(["xargs", PYTHON, "-c", "import shop"], input="a")
+def by_script(line, **options):
+    with open(name := f"run{os.getpid()}.sh", "w") as script:
+        script.write(line.replace("python", PYTHON))
+    return run(["sh", name], **options)
 
-def test_harmless_children_are_as_they_were(kensa_tools, kensa_trace):
+def test_by_another_program(mocked): run(["xargs", PYTHON, "-I", "script.py"], input="xargs")
+def test_script_pipes(mocked): by_script("cat script.py | python -IS")
+def test_script_prompts(mocked): by_script("python -Iiq < script.py")
+def test_script_computes(mocked): by_script("env -i python -c '__import__(\\"scr\\" + \\"ipt\\")'")
+def test_script_has_own_site(mocked): by_script("PYTHONPATH=own:$PYTHONPATH python script.py")
+def test_script_by_shebang(mocked): by_script("exec ./program")
+
+def test_from_a_thread(mocked):
+    call = f"libc.execl(b'{PYTHON}', b'{PYTHON}', b'-I', b'script.py', None)"
+    in_child(f"import ctypes, threading; libc = ctypes.CDLL(None)\\n"
+        f"threading.Thread(target=lambda: {call}).start()")
+
+def test_script_before_the_mock(kensa_tools, kensa_trace):
+    command = ["sh", "-c", 'eval "$0"', f"{PYTHON} -I server.py early"]
+    with subprocess.Popen(command, stdin=-1, stdout=-1) as server:
+        server.stdout.readline()
+        kensa_tools.mock("issue_refund", returns={})
+        CASE.run(lambda case: server.communicate(b"refund\\n"))
+
+def test_script_is_a_sandbox(mocked):
+    snippet = "import importlib; exec('print(6 * 7)')"
+    assert by_script("env -i python -I -S -", input=snippet, stdout=-1).stdout == "42\\n"
+
+def test_script_cannot_start_it(mocked):
+    line = "cd own; touch pypy; ./pypy -I -c 1; echo $?"
+    assert by_script(line, stdout=-1).stdout == "126\\n"
+
+def traced(arguments):
+    start = "import ctypes, os, sys; ctypes.CDLL(None).ptrace(0, 0, 0, 0)\\n"
+    start += "ctypes.CDLL(None).execl(*map(os.fsencode, [sys.executable] * 2 + sys.argv[1:]), None)"
+    def test(mocked):
+        def agent(case):
+            child = subprocess.Popen([PYTHON, "-c", start, "-I", *arguments], stdin=-3, stdout=-1)
+            while os.WIFSTOPPED(os.waitpid(child.pid, 0)[1]):
+                ctypes.CDLL(None).ptrace(17, child.pid, 0, 0)
+            return child.communicate()[0]
+        assert CASE.run(agent) == b"1\\n"
+    return test
+
+test_in_a_debugger = traced(["script.py"])
+test_unread_in_a_debugger = traced(["-"])
+test_harmless_in_a_debugger = traced(["-c", "print(1)"])
+
+def test_harmless_children_are_as_they_were(request, kensa_trace):
     def outputs():
         commands = ["-I show.py a", "-Em show a", "-S show.py", "-Sc exec(open('show.py').read())"]
         commands += ["-I broken.py", "-I -c )", "-I missing.py", "-I -V", "-I -", "-E app a"]
@@ -51,11 +96,14 @@ def test_harmless_children_are_as_they_were(kensa_tools, kensa_trace):
             subprocess.run([PYTHON, *each.split()], input=b"exit(3)", capture_output=True)
             for each in commands
         ]
+        lines = "".join(f"{PYTHON} {each}; echo $?\\n" for each in commands[:3] + commands[4::2])
+        lines += f"echo 'print(1); 2' | {PYTHON} -Iiq"
+        done.append(subprocess.run(["sh"], input=lines.encode(), capture_output=True))
         echo = subprocess.getoutput("echo 'a; python -I b'; cat <<E\\npython -I c\\nE")
         return [echo, *((each.args, each.returncode, each.stdout, each.stderr) for each in done)]
 
     usual = CASE.run(lambda case: outputs())
-    kensa_tools.mock("issue_refund", returns={})
+    request.getfixturevalue("kensa_tools").mock("issue_refund", returns={})
     assert CASE.run(lambda case: outputs()) == usual
 """
 SHOW = """
@@ -70,13 +118,17 @@ def test_a_python_that_ignores_its_variables_is_guarded_too(project):
     project.write("app/__main__.py", SHOW)
     project.write("broken.py", "1 / 0")
     project.write("own/threading.py", "IS_OWN = True\ndef _shutdown(): pass")
+    project.write("own/sitecustomize.py", "")
     project.write("own/main.py", "import threading; threading.IS_OWN")
     project.write("program", f"#!{sys.executable} -I{SCRIPT}")
     (project.path / "program").chmod(0o755)
     refused = ["isolated", "module", "no_site", "stdin", "wrapped", "shell", "own_path", "system"]
     refused += ["shebang", "grandchild", "pool_of_isolated", "exec", "profiled", "background"]
+    refused += ["by_another_program", "from_a_thread", "script_pipes", "script_prompts"]
+    refused += ["script_computes", "script_by_shebang", "script_before_the_mock"]
+    refused += ["script_has_own_site"]
     assert outcomes(project, ISOLATED) == dict.fromkeys(refused, "mock_in_child") | {
-        "by_another_program": "unguarded_child",
-        "by_a_runner": "unguarded_child",
+        "in_a_debugger": "unguarded_child",
+        "unread_in_a_debugger": "unguarded_child",
     }
-    assert notes(project) == ["real ['xargs']"]
+    assert notes(project) == []

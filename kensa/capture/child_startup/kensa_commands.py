@@ -25,7 +25,7 @@ _PREFIX = re.compile(
     r"|(?:\S*/)?(?:uv|poetry|pdm|pipenv|hatch) run(?: --(?:no-\w+|frozen|locked|quiet))*) )*"
 )
 _DROPS_VARIABLES = re.compile(r"-[iu]?$|PYTHONPATH=")
-_OPTIONS = re.compile(r"-([bBdEIOPqRsSuv]*)(?:([cmWX])(.*))?", re.DOTALL)
+_OPTIONS = re.compile(r"-([bBdEiIOPqRsSuv]*)(?:([cmWX])(.*))?", re.DOTALL)
 _TOKEN = re.compile(
     r"""(?P<end><<|\#)|(?P<operator>\d*[<>]&?|[;&|()\n`])"""
     r"""|(?:[^\s;&|()<>`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""",
@@ -36,7 +36,7 @@ _TOKEN = re.compile(
 def program_of(words: Sequence[str]) -> tuple[str, int, list[str]] | None:
     """Of a Python's command: its flags, where its program begins, and what that word splits into.
 
-    None if it is no Python, or only prints its version or takes commands from a terminal."""
+    None if it is no Python, or has an option such as -V, with which it runs no program."""
     if not words or not _PYTHON.fullmatch(os.path.basename(words[0])):
         return None
     flags, place = "", 1
@@ -90,6 +90,8 @@ def adapted_line(line: str, variable: str, *, is_told: bool = True) -> str:
 
 def with_interpreter(words: Sequence[str], path: str) -> list[str]:
     """The command that the system makes of a script's first line."""
+    if not os.path.isfile(path):  # Opening a pipe would wait for its writer.
+        return list(words)
     try:
         with open(path, "rb") as file:
             first = os.fsdecode(file.readline(256)) if file.read(2) == b"#!" else ""
@@ -102,14 +104,19 @@ def with_interpreter(words: Sequence[str], path: str) -> list[str]:
     return [*head, path, *words[1:]]
 
 
+def leads_to_guard(environment: Mapping[Any, Any]) -> bool:
+    """A folder ahead of this one may have its own `sitecustomize.py`, as tracing launchers do."""
+    first = str(environment.get("PYTHONPATH")).partition(os.pathsep)[0]
+    return VARIABLE in environment and first == FOLDER
+
+
 def adapt_start(event: str, args: tuple[Any, ...], variable: str) -> None:
     """In a child or a fork, given the audit event of a program that is about to start."""
     if type(args[1]) not in (list, tuple):
         return
     environment: Mapping[Any, Any] = os.environ if args[-1] is None else args[-1]
-    is_told = VARIABLE in environment and FOLDER in str(environment.get("PYTHONPATH"))
     words = list(map(os.fsdecode, args[1]))
-    if (changed := adapted(words, variable, is_told=is_told)) == words:
+    if (changed := adapted(words, variable, is_told=leads_to_guard(environment))) == words:
         return
     if event == "os.exec":  # If it fails, it raises what the first attempt would have.
         os.execve(args[0], changed, environment)

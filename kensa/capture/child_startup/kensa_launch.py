@@ -22,9 +22,11 @@ def run(words: list[str]) -> None:
     if first in ("-c", "-m"):
         is_program = len(words) > 1
     else:
-        is_program = not os.isatty(0) if first in ("", "-") else os.path.exists(first)
-    if not is_program:  # Python itself says what is wrong.
-        os.execv(sys.executable, _Final(original))
+        has_input = bool(sys.flags.interactive) or not os.isatty(0)
+        is_program = has_input if first in ("", "-") else os.path.exists(first)
+    if not is_program:
+        # Python itself says what is wrong. The empty variable has the supervisor leave it be.
+        os.execve(sys.executable, _Final(original), {**os.environ, "KENSA_SPOOL_MOCKS": ""})
     own = sys.modules["__main__"]
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=vars(sys)["__loader__"])
@@ -52,6 +54,8 @@ def _run_in(main: ModuleType, first: str, rest: list[str]) -> None:
         source, file = rest[0], "<string>"
     elif first in ("", "-"):
         _look_first_in("")
+        if sys.flags.interactive:  # Python gives its prompt once this script has ended.
+            return
         source, file = sys.stdin.buffer.read(), "<stdin>"
     else:
         file = os.path.join(os.getcwd(), first)

@@ -60,7 +60,7 @@ class KensaTools:
         self._watched = sources.watched
         self._given_names: dict[ControlledTool, str] = {}
         self._add_fault = add_fault
-        self._guard = ChildGuard(outlasts_trial=keep_mocks)
+        self._guard = ChildGuard(sink.connections.log, outlasts_trial=keep_mocks)
         self._guard.recorded_as = self._recorded_as
         self._sources: dict[tuple[str, str, int], dict[Any, ControlledTool]] = {}
         """Each tool by its `def`, and then by its mark."""
@@ -129,6 +129,10 @@ class KensaTools:
         self._rewrites.add(name, function, optional=optional)
         if self._rewrites not in self._sink.request_edits:
             self._sink.request_edits.append(self._rewrites)
+
+    def _expect_mocks(self) -> None:
+        """The test asks for this fixture, so a child that starts first may yet meet a mock."""
+        self._guard.screen_starts()
 
     def _find(self, tool: Any) -> FoundTool:
         """With no function, if it is a name that an MCP server may yet list."""

@@ -1,4 +1,4 @@
-"""Finds the Python children that a mock did not reach, and that could have run its function."""
+"""Finds the Python children that the guard did not reach, and that could run a mocked function."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from kensa.capture.child_startup.kensa_commands import program_of, with_interpreter
+from kensa.capture.child_startup.kensa_commands import STARTUP, program_of, with_interpreter
 from kensa.core import clock
 from kensa.core.text import clip
 from kensa.process.supervisor import Started
@@ -15,6 +15,7 @@ from kensa.records.trial import Fault
 from kensa.trial.project_files import source_files
 
 _IMPORTS = re.compile(r"(?:^|[;:])\s*(?:from|import)\s+((?:\([^)]*\)|.)*)", re.MULTILINE)
+_HIDDEN_IMPORTS = re.compile(r"\b(?:importlib|runpy|__import__|exec|eval)\b")
 # By then a Python that has the guard has said so, however busy the machine.
 _START_UP_NS = 10**10
 _MAX_COMMAND_CHARS = 200
@@ -40,28 +41,34 @@ def unguarded_children(
 ) -> Iterator[Fault]:
     """`tools` gives the file of each mocked or watched tool. The first was set at `since_ns`."""
     # A process may start one program after another, as a version manager's shim does.
-    for each in {each.pid: each for each in programs}.values():
-        if each.pid in guarded or each.root not in (0, os.getpid()):  # A workspace has a copy.
+    last = {each.pid: each for each in programs}
+    for each in programs:
+        is_refused = each.screening == "refused"
+        if not (is_refused or (each is last[each.pid] and _was_missed(each, guarded, since_ns))):
             continue
         words = with_interpreter(each.arguments, each.path)
-        if not (program := program_of(words[1:] if each.arguments[:1] == ("env",) else words)):
-            continue
-        flags, place, pieces = program
-        is_running = _is_running(each.pid)
-        is_isolated = set("IES") & set(flags)
-        if is_running and not is_isolated and clock.now_ns() - each.at_ns < _START_UP_NS:
-            continue
-        if each.at_ns < since_ns and not is_running:
-            continue
-        for tool, file in tools.items():
-            if _may_import([*pieces[pieces.index("") + 1 :], *words[place + 1 :]], Path(file)):
-                message = (
-                    f"{tool} is mocked or watched, and `{_shown(words)}` could import it without "
-                    "Kensa's guard, so the real function may have run unseen. Have the program "
-                    "that started it leave out -I, -E and -S, and pass on PYTHONPATH and "
-                    "KENSA_SPOOL_MOCKS."
-                )
-                yield Fault(kind="test", code="unguarded_child", message=message)
+        names = [t for t, file in tools.items() if is_refused or may_import(words, file, ".")]
+        if names:
+            effect = "it was not started" if is_refused else "the real function may have run unseen"
+            message = (
+                f"{', '.join(names)} is mocked or watched, and `{_shown(words)}` could import it "
+                f"without Kensa's guard, so {effect}. Start that Python as the trial's user, with "
+                "Kensa's files in view, without -I, -E and -S, and with PYTHONPATH and "
+                "KENSA_SPOOL_MOCKS passed on."
+            )
+            yield Fault(kind="test", code="unguarded_child", message=message)
+
+
+def _was_missed(start: Started, guarded: set[int], since_ns: int) -> bool:
+    """Whether it has not reported to the trial, and ran while there was a mock."""
+    # A process in a workspace has a copy of the project.
+    if start.screening == "apart" or start.pid in guarded or start.root not in (0, os.getpid()):
+        return False
+    if not _is_running(start.pid):
+        return start.at_ns >= since_ns
+    program = program_of(with_interpreter(start.arguments, start.path))
+    is_isolated = not start.screening and bool(program and set("IES") & set(program[0]))
+    return is_isolated or clock.now_ns() - start.at_ns >= _START_UP_NS
 
 
 def _is_running(pid: int) -> bool:
@@ -71,11 +78,28 @@ def _is_running(pid: int) -> bool:
         return False
 
 
-def _may_import(program: list[str], mocked: Path) -> bool:
-    """Going by the import statements in the project's files."""
-    if not program or program == ["-"]:
+def may_import(command: Sequence[str], tool_file: str, project: str, process: str = "") -> bool:
+    """Going by the import statements in the project's files. A program that cannot be read may.
+
+    `process` is the folder in /proc of the one that is to run it, if it is still there."""
+    if not (parsed := program_of(command)):
         return False
-    sources = {file: _imported_by(_text_of(file)) for file in source_files(Path.cwd())}
+    _, place, pieces = parsed
+    program = [*pieces[pieces.index("") + 1 :], *command[place + 1 :]]
+    if program[:1] == [STARTUP]:
+        program = program[2:]
+    if program[:1] in ([], ["-"]):
+        return True
+
+    def text_at(file: Path) -> str:
+        base = "root" if file.is_absolute() else "cwd"
+        return _text_of(Path(f"{process}/{base}/{file}") if process else file)
+
+    def imports(source: str) -> bool:
+        return bool(modules & _imported_by(source) or _HIDDEN_IMPORTS.search(source))
+
+    root, mocked = Path(project).resolve(), Path(tool_file)
+    sources = {file: _imported_by(_text_of(file)) for file in source_files(root)}
     found = new = {mocked}
     while new:
         modules = set(map(_module_of, new))
@@ -83,20 +107,20 @@ def _may_import(program: list[str], mocked: Path) -> bool:
         found = found | new
     modules = set(map(_module_of, found))
     if program[0] == "-c":
-        return bool(modules & _imported_by("".join(program[1:2])))
+        return imports("".join(program[1:2]))
     first, *rest = program[program[0] == "-m" :] or [""]
     # A runner, such as cProfile or flask, is given the file or the module that it is to run.
     for word in (first, *rest):
         file = Path(word.partition("::")[0])
         is_module = (word is first and program[0] == "-m") or not file.suffix or ":" in word
         named = set(re.split(r"[.:=]", word)) if is_module else {_module_of(file)}
-        if modules & (named | _imported_by(_text_of(file) if file.suffix in ("", ".py") else "")):
+        if modules & named or (file.suffix in ("", ".py") and imports(text_at(file))):
             return True
     if Path(first).name not in _FINDS_TESTS:
         return False
-    given = [Path(each.partition("::")[0]).resolve() for each in rest]
-    roots = [each for each in given if os.path.exists(each)] or [Path.cwd()]
-    return any(file.is_relative_to(root) for file in found for root in roots)
+    given = [(root / each.partition("::")[0]).resolve() for each in rest]
+    roots = [each for each in given if os.path.exists(each)] or [root]
+    return any(file.is_relative_to(each) for file in found for each in roots)
 
 
 def _module_of(file: Path) -> str:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import Any, Protocol, TypeVar, cast
 
-from kensa.capture.child_startup.kensa_swapping import first_step
+from kensa.capture.child_startup.kensa_swapping import Relay
 from kensa.core.jsonable import jsonable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,18 +60,15 @@ def decorate(function: F, begin: Callable[[tuple[Any, ...], dict[str, Any]], _Ha
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         steps = _Steps(begin(args, kwargs))
         with steps.lasting():
-            inner = function(*args, **kwargs)
-            step = first_step(inner)
+            relay = Relay(function(*args, **kwargs))
             while True:
                 try:
                     with steps.current():
-                        item = steps.keep(await step)
+                        item = steps.keep(await anext(relay))
                 except StopAsyncIteration:
                     return
-                try:
-                    step = inner.asend((yield item))
-                except BaseException as thrown:
-                    step = inner.athrow(thrown)
+                with relay:
+                    relay.send((yield item))
 
     wrapper: Callable[..., Any] = plain
     if inspect.isasyncgenfunction(function):

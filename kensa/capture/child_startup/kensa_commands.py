@@ -18,7 +18,7 @@ VARIABLE = "KENSA_SPOOL_MOCKS"
 _KENSA = os.path.dirname(os.path.dirname(FOLDER)) + os.sep
 _PYTHON = re.compile(r"(?:python|pypy)(?:3[\d.]*t?)?(?:\.exe)?")
 _SHELL = re.compile(r"(?:ba|da|z)?sh")
-# What may stand before a program that runs on this machine, unlike one after `docker` or `ssh`.
+# The words that may come before a Python. After others, such as `ssh`, it may run elsewhere.
 _PREFIX = re.compile(
     r"(?:(?:\w+=\S*|[\d.]+[smh]?|--?|-i|-n|-o[L0]|-u \w+|then|do|else|if|!|\{"
     r"|(?:\S*/)?(?:env|exec|nice|nohup|setsid|stdbuf|time|timeout)"
@@ -34,7 +34,8 @@ _TOKEN = re.compile(
 
 
 def program_of(words: Sequence[str]) -> tuple[str, int, list[str]] | None:
-    """Of a Python's command: its flags, where its program begins, and what that word splits into.
+    """Of a Python's command: its flags, where its program begins, and the words which that
+    one splits into. An empty word among them marks the end of Python's own options.
 
     None if it is no Python, or has an option such as -V, with which it runs no program."""
     if not words or not _PYTHON.fullmatch(os.path.basename(words[0])):
@@ -52,7 +53,7 @@ def program_of(words: Sequence[str]) -> tuple[str, int, list[str]] | None:
 
 
 def adapted(words: Sequence[str], variable: str, *, is_told: bool = True) -> list[str]:
-    """`is_told` if the command is given the variables that lead to the guard."""
+    """`is_told` says that its environment has the variables that lead to the guard."""
     words = list(words)
     if change := _change(words, variable, is_told):
         words[change[0] : change[0] + 1] = change[1]

@@ -97,7 +97,7 @@ class Guard:
                 vars(module)["pause"] = pause
 
     def _enlist(self, how: str) -> None:
-        """No descriptor is kept, as a daemon closes those that it finds."""
+        """Begins this process's record. No file stays open, since a daemon would close it."""
         self._lineage.append(getpid())
         try:  # noqa: SIM105
             mkdir(self._path + ".children", 0o700)
@@ -117,7 +117,7 @@ class Guard:
                 write(descriptor, f"{line}\n".encode("utf-8", "surrogateescape"))
             finally:
                 close(descriptor)
-        except OSError:  # It is confined, or the trial is over.
+        except OSError:  # This process is confined, or the trial is over.
             pass
 
     def _tools(self) -> dict[Source, dict[Mark, tuple[str, bool]]]:
@@ -173,7 +173,7 @@ class Guard:
 
     def _on_signal(self, number: int = 0, frame: FrameType | None = None) -> None:
         self._signals += 1
-        if not (self._is_obeying or self._loading):  # If it does not answer, it is asked again.
+        if not (self._is_obeying or self._loading):  # The trial signals until it has an answer.
             self._is_obeying = True
             try:
                 self._obey()
@@ -185,6 +185,7 @@ class Guard:
             self._next_handler(number, frame)
 
     def _obey(self) -> None:
+        """Divert the functions that exist already, and tell the trial that this is done."""
         sources, number = list(self._tools()), self._order["number"]
         if new := [each for each in sources if each not in self._diverted]:
             is_early = _is_yet_to_define(new)
@@ -212,7 +213,7 @@ class Guard:
         diverted(place, handle, []).__enter__()
 
     def _report(self, tool: str, call: dict[str, object]) -> None:
-        """With each variable whose value is in the call. The trial knows which are secrets."""
+        """It names each variable whose value is in the call, so that the trial can mask secrets."""
         call = {**call, "tool": tool, "born_ns": self._born_ns}
         data = dumps(call, 2).replace(b"\\", b"")  # A value may have been quoted.
         call["variables"] = [

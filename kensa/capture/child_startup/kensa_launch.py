@@ -12,6 +12,7 @@ class _Final(tuple):  # type: ignore[type-arg]
     """A command that the guard does not rewrite, since it is no plain list or tuple."""
 
 
+# What Python puts in a script's globals.
 _NOT_CACHED = {"__cached__": None} if sys.version_info < (3, 15) else {}
 
 

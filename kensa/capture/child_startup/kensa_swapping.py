@@ -25,24 +25,45 @@ if TYPE_CHECKING:
 IS_FUNCTION, _VARARGS, _VARKEYWORDS = 0x1, 0x4, 0x8
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
 _HOOK = "<the hook>"
-# What `yield from` would do, if an async generator had it.
-_RELAY = """_kensa_items = {call}
-  _kensa_step = {hook!r}.first_step(_kensa_items)
-  while True:
-   try: _kensa_item = await _kensa_step
-   except StopAsyncIteration: return
-   try: _kensa_step = _kensa_items.asend((yield _kensa_item))
-   except BaseException as _kensa_error: _kensa_step = _kensa_items.athrow(_kensa_error)"""
+_RELAY = """_kensa_relay = {hook!r}.relay({call})
+  async for _kensa_item in _kensa_relay:
+   with _kensa_relay: _kensa_relay.send((yield _kensa_item))"""
 
 
-def first_step(items: Any) -> Any:
-    """Starts an async generator that its wrapper will close, so the event loop must not as well."""
-    hooks = sys.get_asyncgen_hooks()
-    sys.set_asyncgen_hooks(None, lambda _: None)
-    try:
-        return items.asend(None)
-    finally:
-        sys.set_asyncgen_hooks(*hooks)
+class Relay:
+    """What `yield from` would do, if an async generator had it. Use it as:
+
+    async for item in relay:
+        with relay:
+            relay.send((yield item))
+    """
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+        # Its wrapper will close it, so the event loop must not do so as well at shutdown.
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, lambda _: None)
+        try:
+            self.send(None)
+        finally:
+            sys.set_asyncgen_hooks(*hooks)
+
+    def send(self, value: object) -> None:
+        self._step = self._items.asend(value)
+
+    def __aiter__(self) -> Relay:
+        return self
+
+    def __anext__(self) -> Any:
+        return self._step
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, thrown: BaseException | None, traceback: object) -> bool:
+        if thrown is not None:
+            self._step = self._items.athrow(thrown)
+        return True
 
 
 class Nested:
@@ -62,7 +83,7 @@ class Nested:
 class _Hook:
     """What a stand-in calls. One that outlives its trial, in a closure, calls the real code."""
 
-    first_step = staticmethod(first_step)
+    relay = Relay
 
     def __init__(self, code: CodeType) -> None:
         self.code = code

@@ -7,7 +7,7 @@ from os import getpid, urandom
 from time import perf_counter_ns
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
 
-from .kensa_swapping import first_step
+from .kensa_swapping import Relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,25 +66,16 @@ def watch(
                 resume, value = inner.throw, thrown
 
     async def read_async(inner: Any) -> Any:
-        # Hidden from the event loop, which would close both generators at once as it shuts down.
-        hooks = sys.get_asyncgen_hooks()
-        sys.set_asyncgen_hooks(None, lambda _: None)
-        step = first_step(inner)
-        sys.set_asyncgen_hooks(*hooks)
-        while True:
-            try:
-                item = await step
-            except StopAsyncIteration:
-                ended(items)
-                return
-            except BaseException as error:
-                ended(error=error)
-                raise
-            items.append(_plain(item))
-            try:
-                step = inner.asend((yield item))
-            except BaseException as thrown:
-                step = inner.athrow(thrown)
+        relay = Relay(inner)
+        try:
+            async for item in relay:
+                items.append(_plain(item))
+                with relay:
+                    relay.send((yield item))
+        except BaseException as error:
+            ended(error=error)
+            raise
+        ended(items)
 
     report(call)
     try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from kensa.capture.child_startup.kensa_swapping import first_step
+from kensa.capture.child_startup.kensa_swapping import Relay
 from kensa.capture.decorating import decorate
 from kensa.capture.helpers import ToolHandle, named_arguments, recorded_arguments
 from kensa.capture.sink import Sink, enclosure
@@ -250,16 +250,10 @@ def _of_kind(
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         with around():
             if isinstance(value := await coroutine(), AsyncGenerator):
-                step = first_step(value)
-                while True:
-                    try:
-                        item = await step
-                    except StopAsyncIteration:
-                        return
-                    try:
-                        step = value.asend((yield item))
-                    except BaseException as thrown:
-                        step = value.athrow(thrown)
+                relay = Relay(value)
+                async for item in relay:
+                    with relay:
+                        relay.send((yield item))
             elif isinstance(value, AsyncIterator):
                 async for item in value:
                     yield item

@@ -6,7 +6,7 @@ from mocked_shop import SCRIPT, outcomes
 from projects import notes
 
 ISOLATED = """
-import ctypes
+import ctypes, shutil
 
 def test_isolated(mocked): run([PYTHON, "-I", "script.py"])
 def test_module(mocked): run([PYTHON, "-W", "ignore", "-uEm", "script"])
@@ -71,6 +71,10 @@ def test_script_is_a_sandbox(mocked):
 def test_script_cannot_start_it(mocked):
     line = "cd own; touch pypy; ./pypy -I -c 1; echo $?"
     assert by_script(line, stdout=-1).stdout == "126\\n"
+
+def test_too_old_is_left_as_it_is(mocked):
+    shutil.copy(os.path.realpath(shutil.which("sh")), "python3.6")
+    assert run(["xargs", "./python3.6", "-Ec", "echo $0"], input="a", stdout=-1).stdout == "a\\n"
 
 def traced(arguments):
     start = "import ctypes, os, sys; ctypes.CDLL(None).ptrace(0, 0, 0, 0)\\n"

@@ -123,14 +123,19 @@ def _defining(source: Source, codes: list[CodeType]) -> set[int]:
 
 
 def _named(source: Source, codes: list[CodeType]) -> list[CodeType]:
-    qualified = source[1]
-    name = qualified.rpartition(".")[2]
+    name = source[1].rpartition(".")[2]
     return [
         code
         for outer in codes
         for code in _within(outer)
-        if code.co_name == name and getattr(code, "co_qualname", qualified) == qualified
+        if code.co_name == name
+        and _steps_of(getattr(code, "co_qualname", source[1])) == _steps_of(source[1])
     ]
+
+
+def _steps_of(qualified: str) -> list[str]:
+    """From Python 3.12, a comprehension is no part of a qualified name."""
+    return [each for each in qualified.split(".") if not each.endswith("comp>")]
 
 
 def _on_line(source: Source, codes: list[CodeType]) -> list[CodeType]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from typing import TYPE_CHECKING
 
 from kensa.capture.child_startup.kensa_commands import (
@@ -22,6 +23,8 @@ from kensa.capture.child_startup.kensa_commands import (
 if TYPE_CHECKING:
     from kensa.process.held_start import HeldStart
     from kensa.process.supervisor import Mocked, Screening, Started
+
+_TOO_OLD_FOR_GUARD = re.compile(r"python(?:2[\d.]*|3\.[0-7]m?)")
 
 
 def screen(start: Started, held: HeldStart, mocked: Mocked) -> Screening:
@@ -40,7 +43,9 @@ def screen(start: Started, held: HeldStart, mocked: Mocked) -> Screening:
     process = f"/proc/{start.pid}"
     orders = os.path.dirname(mocked.variable.partition(":")[2])
     is_same_user = os.stat(process).st_uid == os.geteuid()
-    if is_same_user and _sees(process, STARTUP) and _sees(process, orders):
+    program = os.path.realpath(words[0]) if os.path.isabs(words[0]) else start.path
+    is_too_old = _TOO_OLD_FOR_GUARD.fullmatch(os.path.basename(program))
+    if is_same_user and not is_too_old and _sees(process, STARTUP) and _sees(process, orders):
         with contextlib.suppress(OSError):
             if guarded(words) == words:
                 return ""

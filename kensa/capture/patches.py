@@ -90,6 +90,13 @@ PATCHES: dict[Scope, list[Patch]] = {
         Patch("httpx", "AsyncClient.send", "transports.httpx:send_async", takes_module=True),
         Patch("httpx2", "Client.send", "transports.httpx:send", takes_module=True),
         Patch("httpx2", "AsyncClient.send", "transports.httpx:send_async", takes_module=True),
+        *(
+            Patch(f"dspy._vendor.lm15.transports.{module}", method, wrapper, takes_module=True)
+            for module, method, wrapper in (
+                ("_sync", "StdlibTransport.stream", "transports.lm15:stream"),
+                ("_async", "StdlibAsyncTransport._do_stream", "transports.lm15:stream_async"),
+            )
+        ),
         Patch(
             "urllib3", "HTTPConnectionPool.urlopen", "transports.urllib3:urlopen", takes_module=True
         ),
@@ -157,6 +164,7 @@ FIELDS = {
     "Response": ("stream",),
     "HTTPResponse": ("fp",),
     "ClientResponse": ("content",),
+    "TransportResponse": ("_chunks", "_release"),
 }
 
 failed_patches: dict[str, str] = {}

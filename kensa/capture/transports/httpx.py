@@ -3,15 +3,14 @@
 import contextlib
 import datetime
 import functools
-from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from typing import Any
 
 from kensa.capture.chain import Serve
 from kensa.capture.patches import Args, Kwargs, Wrapper, assign
-from kensa.capture.sending import Captured, Sending, sleep_async
+from kensa.capture.sending import Captured, Sending
 from kensa.capture.sink import Sink, active_sink
-from kensa.core import clock
+from kensa.capture.transports.bodies import ReplayedBody, WatchedBody
 from kensa.wire.exchange import WireRequest, wire_request
 from kensa.wire.registry import is_at_provider
 
@@ -99,7 +98,7 @@ def _watched(httpx: Any, response: Any, captured: Captured | None) -> Any:
             headers.items(),
             lambda body: httpx.Response(200, headers=headers, content=body).content,
         )
-        assign(response, stream=_for_library(_WatchedBody, httpx)(response.stream, captured))
+        assign(response, stream=_for_library(WatchedBody, httpx)(response.stream, captured))
     return response
 
 
@@ -112,7 +111,7 @@ def _replayed(httpx: Any, request: Any, served: Serve) -> Any:
         error = (kind if kind and is_known else httpx.ReadTimeout)(text, request=request)
         if served.status is None:
             raise error
-    stream = _for_library(_ReplayedBody, httpx)(served, error)
+    stream = _for_library(ReplayedBody, httpx)(served, error)
     response = httpx.Response(served.status, headers=served.headers, stream=stream, request=request)
     response.elapsed = datetime.timedelta()
     return response
@@ -122,72 +121,3 @@ def _replayed(httpx: Any, request: Any, served: Serve) -> Any:
 def _for_library(kind: type, httpx: Any) -> Any:
     """httpx and httpx2 each insist on their own base classes."""
     return type(kind.__name__, (kind, httpx.SyncByteStream, httpx.AsyncByteStream), {})
-
-
-class _WatchedBody:
-    def __init__(self, stream: Any, captured: Captured) -> None:
-        self._stream = stream
-        self._captured = captured
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def __iter__(self) -> Iterator[bytes]:
-        with self._reading():
-            for chunk in self._stream:
-                self._captured.feed(chunk)
-                yield chunk
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
-        try:
-            with self._reading():
-                async for chunk in chunks:
-                    self._captured.feed(chunk)
-                    yield chunk
-        finally:
-            if hasattr(chunks, "aclose"):
-                await chunks.aclose()
-
-    def close(self) -> None:
-        self._captured.end(read_all=False)
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        self._captured.end(read_all=False)
-        await self._stream.aclose()
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as error:
-            # The others, such as GeneratorExit, are the agent's choice to stop reading.
-            self._captured.end(
-                read_all=False, error=error if isinstance(error, Exception) else None
-            )
-            raise
-        self._captured.end(read_all=True)
-
-
-class _ReplayedBody:
-    def __init__(self, served: Serve, error: Exception | None) -> None:
-        delivery = served.delivery
-        self._pieces = delivery.pieces(served.body) if delivery else [(0.0, served.body)]
-        self._error = error
-
-    def __iter__(self) -> Iterator[bytes]:
-        for wait_s, piece in self._pieces:
-            if wait_s:
-                clock.sleep(wait_s)
-            yield piece
-        if self._error:
-            raise self._error
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for wait_s, piece in self._pieces:
-            if wait_s:
-                await sleep_async(wait_s)
-            yield piece
-        if self._error:
-            raise self._error

@@ -28,7 +28,7 @@ def report(
         bool,
         typer.Option(
             "--force",
-            help="Replace the baseline file even with a regression from it.",
+            help="Replace the baseline file even with a run that would guard less.",
             rich_help_panel="Reports",
         ),
     ] = False,

@@ -25,8 +25,11 @@ class Scope(Record, frozen=True, kw_only=True):
     paths: list[str] = []
     filtered: bool = False
     """-k, --tag, --case, --failed or one of pytest's own options left some out."""
+    skipped_files: list[str] = []
+    """Those that skipped themselves at import, so that --tag could not tell what they hold."""
 
     def covers(self, test: str) -> bool:
         """Whether the run would hold this test, if it still existed."""
         within = (test.startswith((f"{path}/", f"{path}::")) or path == "." for path in self.paths)
-        return not self.filtered and (not self.paths or any(within))
+        is_hidden = test.partition("::")[0] in self.skipped_files
+        return is_hidden or (not self.filtered and (not self.paths or any(within)))

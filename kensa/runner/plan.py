@@ -47,10 +47,15 @@ def select(collected: Collected, request: Request, root: Path) -> Selection:
         raise UsageError(
             f"--case {min(unknown)!r}: no case has that id. Check it, the paths and -k."
         )
+    by_tag_alone = tags and not ids and only is None and not collected.filtered
+    skipped = [
+        each.case.file for each in collected.cases if by_tag_alone and _is_skipped_file(each)
+    ]
     wanted = [
         each
         for each in collected.cases
         if _may_hide_cases(each)
+        or each.case.file in skipped
         or (
             (not tags or not tags.isdisjoint(each.case.tags))
             and (not ids or each.case.id in ids)
@@ -78,6 +83,7 @@ def select(collected: Collected, request: Request, root: Path) -> Selection:
             Path(os.path.relpath(root / each, root)).as_posix() for each in request.settings.paths
         ],
         filtered=filtered,
+        skipped_files=skipped,
     )
     size = sum(each.case.is_eval for each in wanted)
     return Selection(suite, digest.hexdigest()[:16], size, scope=scope)
@@ -85,6 +91,10 @@ def select(collected: Collected, request: Request, root: Path) -> Selection:
 
 def _may_hide_cases(each: CollectedCase) -> bool:
     return each.outcome is not None and each.outcome.status == "error"
+
+
+def _is_skipped_file(each: CollectedCase) -> bool:
+    return each.case.key == _file_key(each) and not _may_hide_cases(each)
 
 
 def _file_key(each: CollectedCase) -> CaseId:

@@ -11,6 +11,7 @@ from kensa.core.errors import UsageError
 from kensa.core.files import encode, read_document, write_file
 from kensa.core.text import count
 from kensa.records.baseline import BASELINE_SCHEMA, AnyBaseline, Baseline, BaselineCase
+from kensa.records.comparison import Comparison
 from kensa.records.run import RUN_SCHEMA, Run
 from kensa.results.build import judge_again
 from kensa.results.pairing import Measured, evals_of
@@ -52,7 +53,7 @@ def write_baseline(run: Run, path: Path, *, force: bool = False) -> None:
             "Nothing was changed. Delete it, or name another."
         )
     if path.is_file() and not force:
-        _refuse_regression(run, path)
+        _refuse_if_worse(run, path)
     # A case to a line, so that a diff shows which of them moved.
     lines = b",\n".join(b"    " + encode(_counted(case)) for case in cases)
     head = (encode(BASELINE_SCHEMA), encode(replace(run.provenance, branch=None)))
@@ -98,17 +99,32 @@ def read_baseline_copy(path: Path) -> AnyBaseline:
     return read_document(path, Run, RUN_SCHEMA)
 
 
-def _refuse_regression(run: Run, path: Path) -> None:
+def _refuse_if_worse(run: Run, path: Path) -> None:
     try:
         earlier = read_baseline(path)
     except UsageError:
         return  # Writing it again is the cure for a damaged one.
-    if (comparison := judge_again(run, run.cases, earlier).comparison) and comparison.regressed:
+    comparison = judge_again(run, run.cases, earlier).comparison
+    if harm := comparison and _harm_in(comparison):
         raise UsageError(
-            f"Run {run.run_id} is a regression from {path}, so nothing was changed. "
+            f"Run {run.run_id} {harm} {path}, so nothing was changed. "
             f"See how with `kensa compare {shlex.quote(str(path))} {run.run_id}`, "
             "and give --force to accept it as the baseline."
         )
+
+
+def _harm_in(comparison: Comparison) -> str | None:
+    """Why the gate would guard less after the change."""
+    new = (each.after for each in comparison.changes if each.change == "new")
+    if comparison.regressed:
+        return "is a regression from"
+    if comparison.misses_most:
+        return "measured under half of the cases in"
+    if comparison.left_out:
+        return f"was not asked to run {count(comparison.left_out, 'case')} in"
+    if comparison.missing_cases and any(each and each.trials and not each.passes for each in new):
+        return "has a new case that always fails, which may be one that it lacks of"
+    return None
 
 
 def _counted(case: Measured) -> BaselineCase:

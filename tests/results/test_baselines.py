@@ -120,6 +120,21 @@ def test_a_regression_replaces_a_baseline_file_only_by_force(tmp_path):
     assert file.read_bytes() == written
 
 
+def test_a_run_that_would_guard_less_replaces_a_baseline_file_only_by_force(tmp_path):
+    a, b, c = (case(id, "ppppp") for id in "abc")
+    write_baseline(run(a, b, c), file := tmp_path / "base.json")
+    for worse, why in (
+        (run(a, case("b", "sssss"), case("c", "sssss")), "under half"),
+        (run(a, scope=Scope(filtered=True)), "not asked to run 2 cases"),
+        (run(a, b, case("renamed", "fffff")), "always fails"),
+    ):
+        with pytest.raises(UsageError, match=why):
+            write_baseline(worse, file)
+    for fine in (run(a, b, case("renamed", "ppppp")), run(a, b), run(a, b, case("d", "fffff"))):
+        write_baseline(fine, file)
+        assert len(read_baseline(file).cases) == len(fine.cases)
+
+
 def test_a_runs_copy_of_its_baseline_opens_as_either_kind(tmp_path):
     write_baseline(before := run(case("a", "pf")), file := tmp_path / "base.json")
     for baseline in (before, read_baseline(file)):

@@ -125,3 +125,20 @@ def test_shards_confirm_at_the_level_of_the_whole_suite(project):
     merged = project.kensa("merge", "1.json", "2.json", "--baseline", "base.json", "--json")
     assert (merged.code, confirming(merged), merged.json["warnings"]) == (1, SETTLED, [])
     assert [id for id, case in merged.cases.items() if case["fails_run"]] == ["broken"]
+
+
+def test_a_tag_does_not_hide_from_the_gate_a_file_that_skipped_itself(project):
+    tagged = """
+        @pytest.mark.parametrize("case", [kensa_case(id=i, input="", tags=["safe"]) for i in {!r}])
+        def test_it(case):
+            case.run(lambda case: "Hello.")
+    """
+    project.evals(tagged.format("a"))
+    project.evals(tagged.format("bc"), "test_more.py")
+    project.evaluate()
+    project.kensa("report", "--baseline-file", "own.json")
+    assert project.evaluate("--baseline", "own.json", "--tag", "safe").code == 0
+    project.evals('pytest.importorskip("not_installed")', "test_more.py")
+    run = project.evaluate("--baseline", "own.json", "--tag", "safe")
+    assert (run.code, run.json["comparison"]["missing_cases"]) == (1, 2)
+    assert project.evaluate("--baseline", "own.json", "--case", "a").code == 0

@@ -4,6 +4,7 @@ import atexit
 import functools
 import os
 import shutil
+import sysconfig
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from kensa.capture import patches
 from kensa.capture.patches import Args, Kwargs, Wrapper
 from kensa.core.files import files_in
 from kensa.records.control import FileVersion
+
+_LIBRARIES = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
 
 
 class OtherFiles:
@@ -60,11 +63,11 @@ class OtherFiles:
         if not isinstance(given, str | bytes | os.PathLike):
             return None
         name = os.fsdecode(given)
-        # Every file that is opened comes this way, so the first test touches no disk.
+        # Every import comes this way, and only the project's own paths are worth a look for links.
         parts = (
             os.path.abspath(name).split(os.sep) if self._has_folders else [os.path.basename(name)]
         )
-        if self._names.isdisjoint(parts):
+        if self._names.isdisjoint(parts) and name.startswith(_LIBRARIES):
             return None
         real = os.path.realpath(name)
         for varied, path in self._paths.items():

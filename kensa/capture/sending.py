@@ -118,7 +118,7 @@ class Sending:
         if route:
             self._capture(route)
         elif is_unread and not side:
-            reach_model(sink, f"{request.host}{request.path}")
+            reach_model(sink, request.place)
         elif post := McpPost.of(sink, request):
             self.captured, self.served = post, post.served
         elif side:
@@ -129,7 +129,7 @@ class Sending:
         is_traced = side.reply_id in sink.replies and side.reply_id not in sink.tests_own_replies
         if side.reply_id and not is_traced and request.method == "GET":
             # Its request is not in the trace, so neither its cost nor its calls can be placed.
-            sink.reached_model(f"{request.host}{request.path}")
+            sink.reached_model(request.place)
         answer = sink.answer_side(side)
         if not isinstance(answer, Refuse):
             self.served = answer

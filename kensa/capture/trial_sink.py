@@ -199,8 +199,7 @@ class TrialSink(Sink):
 
     def tunnelling(self, request: WireRequest) -> None:
         if route_of(request) or reaches_model(request, self.is_models_address):
-            where = request.host if request.port == 443 else f"{request.host}:{request.port}"
-            reach_model(self, where + request.path)
+            reach_model(self, request.place)
 
     def was_recorded_over_socket(self, path: str) -> bool | None:
         return self.replay.was_over_socket(path) if isinstance(self.replay, Replay) else None

@@ -70,7 +70,9 @@ class Matcher:
         self._lock = threading.RLock()
         self.asked: Counter[Actor] = Counter()
         self._replies = [each.response or _binary_text(each) for each in recording]
-        places = sorted(range(len(recording)), key=withheld.__contains__)
+        # Equal requests that were made side by side get their replies in the order of sending.
+        sent_ns = [(each.waited_ns or (0,))[0] for each in recording]
+        places = sorted(range(len(recording)), key=lambda n: (n in withheld, sent_ns[n]))
         self._unserved: dict[int, Fields | None] = dict.fromkeys(places)
         """By its place. A request is read into fields only if its text alone does not match."""
         self._by_text: defaultdict[tuple[Actor, str, str], list[int]] = defaultdict(list)

@@ -138,6 +138,8 @@ def shown_difference(place: str, before: str, after: str) -> Difference:
 
 def _flatten(value: Any, place: str) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict) and value:
+        if place.endswith("chema.properties"):  # A model writes an answer's fields in this order.
+            yield f"{place} (order)", ", ".join(value)
         for name in sorted(value):
             yield from _flatten(value[name], f"{place}.{name}" if place else name)
     elif isinstance(value, list) and value:

@@ -8,11 +8,12 @@ WORD = re.compile(r"\w(?:[\w.:+-]*\w)?")
 
 _MAX_PATTERNS = 5
 _TIME = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
+DATE = r"\d{4}-\d\d-\d\d"
 IDS_AND_TIMES = (
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}",
     rf"\d{{4}}-\d\d-\d\dT{_TIME}",
-    r"\d{4}-\d\d-\d\d",
+    DATE,
     _TIME,
     r"\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",  # Seconds since 1970, or finer.
 )

@@ -31,6 +31,7 @@ _NEGATED_CHECK = rf"\bnot[\s(]+{_SUBJECT}\.{{}}\("
 _NEGATED_LIST = re.compile(rf"\bnot\s+{_SUBJECT}\btools[\w.]*\.(names|calls)\s*(,|$)", re.M)
 _EMPTY = (
     "The trace is empty: Kensa saw no turn with a model, and no call of a tool. "
+    "If a cache answers its model calls, as DSPy's does by default, switch that off. "
     "If it has tools, wrap them in kensa.record_tool_call or watch them with kensa_tools.watch; "
     "if it has none, mark the test trust_trace=True."
 )

@@ -214,7 +214,10 @@ class TraceSnapshot:
             )
         calls = self.totals.calls
         own_tools = [call for call in calls.tools if not call.is_only_watched]
-        shows_tools = own_tools or not all(map(OUTPUT_TOOL.fullmatch, calls.offered_tools))
+        is_listed = any(server.tool_names for server in list(self._sink.mcp_servers))
+        shows_tools = (
+            own_tools or is_listed or not all(map(OUTPUT_TOOL.fullmatch, calls.offered_tools))
+        )
         if (unexplained := self._sink.io.unexplained) and not shows_tools:
             yield Hole(
                 "unexplained_io",

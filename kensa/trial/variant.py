@@ -16,6 +16,7 @@ from kensa.records.settings import Settings
 from kensa.records.trial import Fault
 from kensa.records.variants import EVERY_MODEL, Variant, VariantUse
 from kensa.replay.recording import masked_request
+from kensa.replay.varying import DATE, IDS_AND_TIMES
 from kensa.traces.briefing import without_patterns
 from kensa.trial.holes import TraceSnapshot
 
@@ -94,7 +95,9 @@ class VariantTrial:
 
     def first_request(self, settings: Settings) -> str | None:
         text = self._sink.log.first_request
-        return text and digest_of(without_patterns(masked_request(text), settings.replay_ignore))
+        # A date is the same for all variants, unless it is what is varied.
+        ignored = [*settings.replay_ignore, *(each for each in IDS_AND_TIMES if each != DATE)]
+        return text and digest_of(without_patterns(masked_request(text), ignored))
 
     def use(self, snapshot: TraceSnapshot) -> VariantUse | None:
         if not self._sink.ownership.runs:

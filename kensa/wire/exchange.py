@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from kensa.wire.compression import decompress
 from kensa.wire.framing import frames_of
@@ -38,10 +38,18 @@ class WireRequest:
     """The Content-Encoding that has been undone in `body`."""
 
     @property
+    def place(self) -> str:
+        """For a message. The query may hold a key."""
+        return f"{self.host}{'' if self.port in (80, 443) else f':{self.port}'}{self.path}"
+
+    @property
     def server(self) -> str:
         """A test's own server gets a new loopback port in each run."""
         is_loopback = self.host in ("localhost", "::1") or self.host.startswith("127.")
-        return self.host if is_loopback else f"{self.host}:{self.port}"
+        server = self.host if is_loopback else f"{self.host}:{self.port}"
+        # Azure's version is no part of the path, and can change the answers.
+        version = parse_qs(self.query).get("api-version")
+        return f"{server} (api-version {version[0]})" if version else server
 
 
 def wire_request(

@@ -93,6 +93,9 @@ _FREE_AT["anthropic"] = re.compile(r"^/api/(?!(?:.*/)?v1/(?:messages|complete))"
 # The reply to a request that ran in the background, with its tool calls and usage.
 _FETCHED_REPLY = re.compile(r"/responses/resp_[^/]+$")
 _GEMINI_UPLOAD = re.compile(r"/upload/v1(?:alpha|beta)?/files$")
+# The APIs that llama.cpp and Text Generation Inference have beside OpenAI's.
+_OWN_COMPLETION = re.compile(r"/(?:completions?|generate(?:_stream)?)$")
+_GENERATES = re.compile(rb'"(?:n_predict|max_(?:new_)?tokens|temperature)"')
 _SIGN_OF_MODEL = re.compile(r'"model"|anthropic-version', re.IGNORECASE)
 _NO_TOOLS_PATH = re.compile(r"/.*(?:[eE]mbed|/audio/|/images/|/videos|rerank|/guardrail)")
 
@@ -154,6 +157,8 @@ def reaches_model(request: WireRequest, is_models_address: Callable[[WireRequest
     if request.headers.get("upgrade", "").lower() == "websocket":
         return provider is not None or is_models_address(request)
     if names_model and request.path.endswith("/api/generate"):
+        return True
+    if _OWN_COMPLETION.search(request.path) and _GENERATES.search(request.body):
         return True
     if names_model and provider is None and is_models_address(request):
         provider = "unknown"

@@ -79,3 +79,24 @@ def test_kept_replies_are_served_in_whatever_order_parallel_calls_come(model):
         trial.run(asking(model, "ax"))
     trial.errored("replay", "differs")
     assert (model.log, type(trial.error)) == ([], openai.BadRequestError)
+
+
+def test_equal_requests_get_their_replies_in_the_order_of_sending(model):
+    model.script = in_turn(Reply("First."), Reply("Second."))
+    first, second = recorded(asking(model, "aa"))
+    said = []
+    with Trial(recording=[second, first]) as replay:  # As if the second had ended first.
+        replay.run(lambda: said.extend(asking(model, "aa")()))
+    assert [each.choices[0].message.content for each in said] == ["First.", "Second."]
+
+
+def test_a_cache_is_live_for_another_api_version_or_order_of_an_answers_fields(model):
+    def agent(version="1", fields=("why", "verdict")):
+        schema = {"type": "object", "properties": {name: {} for name in fields}}
+        form = {"type": "json_schema", "json_schema": {"name": "it", "schema": schema}}
+        client = model.client(default_query={"api-version": version})
+        return lambda: ask(client, "a", response_format=form)
+
+    recording = recorded(agent())
+    changes = [agent(), agent("2"), agent(fields=("verdict", "why"))]
+    assert [sent(model, each, recording, serving=CACHE) for each in changes] == [[], ["a"], ["a"]]

@@ -113,3 +113,7 @@ def test_a_model_route_that_was_not_recorded_is_refused(model):
     with Trial(recording=[]) as replay:
         replay.run(lambda: model.client().images.generate(prompt="A cat"))
     replay.errored("replay", "/v1/images/generations")
+    with Trial(recording=[]) as replay:
+        body = {"prompt": "Hi", "n_predict": 9}
+        replay.run(lambda: httpx2.post(f"{model.url}/completion", json=body))
+    replay.errored("replay", f"{model.url.removeprefix('http://')}/completion")

@@ -15,6 +15,7 @@ from mcp import Client
 
 import notes_client
 import notes_server
+from kensa import record_llm_call
 from kensa.capture.editing import NewDescriptions
 from kensa.capture.mcp.connection import McpConnection
 from kensa.core.errors import UsageError
@@ -387,3 +388,15 @@ def test_twin_servers_and_a_model_that_never_stops(model, url):
     with Trial() as trial:
         CASE.run(mcp_agent([url, url], model="gpt-4o-mini"))
     trial.errored("setup", "Two tools would both be 'mcp__notes__search_notes'")
+
+
+def test_a_servers_listed_tools_are_offered_even_if_none_is_called(url):
+    def agent():
+        asyncio.run(own_calls(url)())
+        with record_llm_call(model="gpt-4o-mini", input_tokens=1, output_tokens=1):
+            pass
+
+    with Trial() as trial:
+        trial.run(agent)
+        assert trial.tools.exclude("delete_*")
+    trial.passed()

@@ -153,7 +153,16 @@ def test_files_from_git_and_from_a_path_leave_the_tree_alone(project, server, is
     assert project.processes() == []
 
 
+def test_a_varied_file_is_also_read_through_a_link(project, server):
+    project.write("other.txt", "other")
+    (project.path / "current.txt").symlink_to("prompt.txt")
+    project.write("bot.py", AGENT.replace("prompt.txt", "current.txt"))
+    project.evaluate("--case", "one", "--vary-file", "prompt.txt=prompt.txt,other.txt")
+    assert sorted(notes(project)) == ["gpt-4o plain new one", "gpt-4o plain other one"]
+
+
 def test_a_variable_that_does_nothing_is_warned_of(project, server):
+    project.write("bot.py", AGENT.replace("{text}", "{text} {__import__('time').time()}"))
     finished = project.evaluate("--vary", "STILE=kind,rude")
     assert [each["code"] for each in finished.json["notices"]] == ["same_requests"]
 

@@ -73,7 +73,8 @@ class Rewrites:
             others = f"It was shown those of: {', '.join(sorted(self._seen))}. " * bool(self._seen)
             why = (
                 f"never applied: no result of that tool was sent to a model. {others}Check the "
-                "name. If a child process calls the model, pass --gateway."
+                "name. If the agent writes results into its prompt, as smolagents does, use "
+                "mock(calls=) instead. If a child process calls the model, pass --gateway."
                 if text is None
                 else f"changed nothing. It was given: {clip(scrub(text), 300)!r}."
             )

@@ -1,10 +1,12 @@
 """The names that a tool answers to, and whether the name in a check is one of them."""
 
 import contextlib
+import enum
 import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 Name = str | re.Pattern[str]
 """As a check gives it: one name, a name with `*` in it, or a regular expression."""
@@ -52,13 +54,16 @@ class ToolName:
             return True
         if (pattern := pattern_of(name)) is not None:
             return any(map(pattern.search, self._spellings()))
-        text = str(name)
-        if text in (self.written, self.bare):
+        text = spelt(name)
+        if text in self._spellings():
+            return True
+        # CrewAI offers the tool with the title "Lookup Order" as lookup_order.
+        if (" " in text or text.istitle()) and is_respelt(text, self.bare):
             return True
         if _VERSION.sub("", text) in (self.written, *_OFFERED_AS.get(self.written, ())):
             return True
         other = tool_name(text)
-        return self.server is not None and (other.server, other.bare) == (self.server, self.bare)
+        return other.bare == self.bare and is_respelt(other.server or "", self.server or "")
 
     def belongs_to(self, name: Name) -> bool:
         """Whether that is the name of its server, under which all its tools were offered."""
@@ -102,7 +107,7 @@ def near_patterns(name: Name) -> Iterator[Name]:
     if (pattern := pattern_of(name)) is None:
         return
     if isinstance(name, str):
-        others = (re.sub(r"[^\w*]", "_", name), re.split(r"__|[.:/]", name)[-1])
+        others = (re.sub(r"[^\w*]", "_", name.lower()), re.split(r"__|[.:/]", name)[-1])
         yield from (each for each in others if "*" in each and each.strip("*_"))
     text = pattern.pattern
     for word in re.finditer(r"(?<!\\)[A-Za-z]{4,}", text[:MAX_NAME_CHARS]):
@@ -139,6 +144,17 @@ def pattern_of(name: Name) -> re.Pattern[str] | None:
     if not isinstance(name, str):
         return name
     return re.compile(f"^{'.*'.join(map(re.escape, name.split('*')))}$") if "*" in name else None
+
+
+def as_name(given: Any) -> Any:
+    """An enum's member stands for its value, which `str` of it does not give."""
+    return given.value if isinstance(given, enum.Enum) else given
+
+
+def is_respelt(one: str, other: str) -> bool:
+    """Whether the two differ at most by letter case and separators."""
+    letters = {re.sub(r"[\W_]", "", each).lower() for each in (one, other)}
+    return len(letters) == 1 and "" not in letters
 
 
 def spelt(name: Name) -> str:

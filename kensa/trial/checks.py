@@ -228,9 +228,12 @@ def _asker() -> FrameType:
 
 def is_negated(check: str) -> bool:
     """Whether the line that is asking this check has `not` before it."""
+    return re.search(_NEGATED_CHECK.format(check), asking_line()) is not None
+
+
+def asking_line() -> str:
     frame = _asker()
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    return re.search(_NEGATED_CHECK.format(check), line) is not None
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno)
 
 
 def is_discarded(caller: FrameType) -> bool:

@@ -41,6 +41,11 @@ class Filter:
     def __post_init__(self) -> None:
         if self.status not in (None, *_STATUSES):
             raise UsageError(f"status must be one of {', '.join(_STATUSES)}, not {self.status!r}.")
+        if isinstance(self.arguments, set | frozenset):
+            raise UsageError(
+                f"arguments is the set {brief(self.arguments)}, which no call could fit. "
+                'Give a dict, with a colon after each name, such as {"amount": 500}.'
+            )
 
     def __str__(self) -> str:
         given = {"arguments": self.arguments, "result": self.result, "status": self.status or UNSET}

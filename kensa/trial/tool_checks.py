@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
 from kensa.core.errors import UsageError
 from kensa.traces.calls import ToolCall
-from kensa.traces.tool_names import Name, ToolName, spelt
-from kensa.trial.checks import CheckLog, is_negated
+from kensa.traces.tool_names import Name, ToolName, as_name, spelt
+from kensa.trial.checks import CheckLog, asking_line, is_negated
 from kensa.trial.filters import UNSET, Filter
 from kensa.trial.holes import TraceSnapshot
 from kensa.trial.scope import Scope, Turns
@@ -51,12 +51,16 @@ class _Calls(list[ToolCall]):
 
     def __contains__(self, call: object) -> bool:
         __tracebackhide__ = True
-        if isinstance(call, str):
+        return self.count(call) > 0
+
+    def count(self, call: Any) -> int:
+        __tracebackhide__ = True
+        if not isinstance(call, ToolCall):
             raise UsageError(
-                f"This list holds calls, not names, so {call!r} is never in it. "
-                "Use tools.include(...), tools.exclude(...) or tools.names."
+                f"This list holds calls, not names, so {call!r:.80} is never in it. "
+                "Use tools.include(...), tools.exclude(...), tools.count(...) or tools.names."
             )
-        return super().__contains__(call)
+        return super().count(call)
 
 
 class _Names(list[str]):
@@ -75,7 +79,7 @@ class _Names(list[str]):
 
     def count(self, name: Any) -> int:
         __tracebackhide__ = True
-        return self._count(name) if name and isinstance(name, str | re.Pattern) else 0
+        return 0 if name in (None, "") else self._count(_name(name))  # A case may forbid no tool.
 
 
 class Tools:
@@ -95,6 +99,12 @@ class Tools:
             "check_not_called",
             f"{self} is no check, and would always be true. "
             f"Use {self}.include(...), or {self}.names.",
+        )
+
+    def __contains__(self, name: object) -> NoReturn:
+        __tracebackhide__ = True
+        raise UsageError(
+            f"{self} is no list. Use {self}.include(...), {self}.exclude(...) or {self}.names."
         )
 
     @property
@@ -127,7 +137,7 @@ class Tools:
     def include(self, names: Name | Iterable[Name]) -> bool:
         """All of these were called."""
         __tracebackhide__ = True
-        wanted = _names(names)
+        wanted = self._names("include", names)
         query = self._query("include", f"({wanted})", wanted)
 
         def holds(tools: list[ToolName]) -> bool:
@@ -147,7 +157,7 @@ class Tools:
     def exclude(self, names: Name | Iterable[Name]) -> bool:
         """None of these was called."""
         __tracebackhide__ = True
-        banned = _names(names)
+        banned = self._names("exclude", names)
         query = self._query("exclude", f"({banned})", banned)
         if found := [call.name for name in banned for call in query.calls_of(name)]:
             return query.answer(False, f"{listed(found)} was called", decided_by=found)
@@ -159,7 +169,7 @@ class Tools:
     def order(self, names: Name | Iterable[Name]) -> bool:
         """These were called in this order, perhaps with others between. Repeats count."""
         __tracebackhide__ = True
-        wanted = _names(names)
+        wanted = self._names("order", names)
         query = self._query("order", f"({wanted})", wanted)
 
         def matched(tools: list[ToolName]) -> int:
@@ -197,7 +207,7 @@ class Tools:
     ) -> bool:
         """Some call of this tool fits. A dict fits one that holds its keys, at any depth."""
         __tracebackhide__ = True
-        wanted = Filter(_name(name), arguments, result, status)
+        wanted = Filter(name := _name(name), arguments, result, status)
         query = self._query("called", f"({wanted})", [name])
         found, doubt = query.search(wanted)
         if found:
@@ -219,7 +229,8 @@ class Tools:
     ) -> list[ToolCall]:
         """Every call that fits, with the filters of `called`."""
         __tracebackhide__ = True
-        wanted = Filter(None if name is None else _name(name), arguments, result, status)
+        name = None if name is None else _name(name)
+        wanted = Filter(name, arguments, result, status)
         query = self._query("matching", f"({wanted})", [name] if name else [])
         found, doubt = query.search(wanted)
         query.require_sure(doubt)
@@ -227,6 +238,20 @@ class Tools:
             query.require_meant([name] if name else [], wanted)
         query.conclude(bool(found), lambda: f"found {len(found)}", [call.name for call in found])
         return self._with_turns(found)
+
+    def _names(self, check: str, names: Name | Iterable[Name]) -> list[Name]:
+        __tracebackhide__ = True
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return [_name(names)]
+        if not (found := [_name(name) for name in names]):
+            said = f"{self}.{check}([]) names no tool, so nothing could fail it."
+            if re.search(rf"\.{check}\((?:\[\]|\(\)|\{{\}})\)", asking_line()):
+                cure = "Name a tool or, to forbid every tool, write `not tools.names`."
+                self._checks.refuse("empty_check", f"{said} {cure}")
+            # A list that comes from a case may rightly be empty for some cases.
+            cure = "If a case may have no names, make the check only when it has some."
+            self._checks.warn("empty_check", f"{said} {cure}")
+        return found
 
     def _count(self, name: Name, snapshot: TraceSnapshot) -> int:
         __tracebackhide__ = True
@@ -261,6 +286,7 @@ class Tools:
 
 
 def _name(name: object) -> Name:
+    name = as_name(name)
     if isinstance(name, re.Pattern) and isinstance(name.pattern, str):
         return name
     if not isinstance(name, str) or not name:
@@ -269,9 +295,3 @@ def _name(name: object) -> Name:
             f"expression, not {name!r:.80}."
         )
     return name
-
-
-def _names(names: Name | Iterable[Name]) -> list[Name]:
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        return [_name(names)]
-    return [_name(name) for name in names]

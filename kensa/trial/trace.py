@@ -6,6 +6,7 @@ from dataclasses import replace
 from kensa.core.errors import UsageError
 from kensa.records.span import Span
 from kensa.traces.calls import ModelCall, ToolCall
+from kensa.traces.tool_names import as_name
 from kensa.traces.totals import Totals
 from kensa.trial.checks import CheckLog
 from kensa.trial.holes import Aspect
@@ -58,7 +59,7 @@ class KensaTrace:
     def agent(self, name: str) -> "KensaTrace":
         """That agent's own calls, without those of the agents that it hands work to."""
         __tracebackhide__ = True
-        if not isinstance(name, str) or not name:
+        if not isinstance(name := as_name(name), str) or not name:
             raise UsageError(f"An agent's name must be text, such as 'triage', not {name!r:.80}.")
         snapshot = self._checks.snapshot()
         if name not in (known := snapshot.totals.calls.agents):

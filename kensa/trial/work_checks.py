@@ -10,6 +10,7 @@ from kensa.core.text import clip, one_line
 from kensa.process.commands import CommandPattern, command_pattern
 from kensa.records.trial import FailedCheck
 from kensa.records.work import Command
+from kensa.traces.tool_names import as_name
 from kensa.trial.checks import CheckLog
 from kensa.trial.scope import Scope
 from kensa.trial.work import WorkLog
@@ -153,7 +154,7 @@ class Skills(_Checks):
 def _flat(given: Sequence[Any]) -> list[Any]:
     __tracebackhide__ = True
     lists = (each if isinstance(each, list | tuple | set | frozenset) else [each] for each in given)
-    if not (found := [one for each in lists for one in each]):
+    if not (found := [as_name(one) for each in lists for one in each]):
         raise UsageError("This check names nothing, and would always be true. Give it a name.")
     return found
 

@@ -98,10 +98,14 @@ def of_shop(shop):
         return shop
     return refund
 
+class Unbound:
+    def __getattribute__(self, name):
+        raise RuntimeError(name)
+
 ORDERS = []
 TOOLS = {
     "named": {name: named(name, ORDERS) for name in ("lookup", "refund")},
-    "specified": {name: specified({"name": name}) for name in ("lookup", "refund")},
+    "specified": {name: specified({"name": name, "a": Unbound()}) for name in ("lookup", "refund")},
     "hidden": {name: hidden(name) for name in ("lookup", "refund")},
     "listed": {name: (lambda it: lambda order: it)(name) for name in ("lookup", "refund")},
     "looped": {},

@@ -69,6 +69,13 @@ def tool_of(function: FunctionType, tools: Mapping[Mark, T]) -> tuple[T | None, 
 
 def _described(value: Any, depth: int) -> object:
     """Without its address, which is another in each process."""
+    try:
+        return _parts_of(value, depth)
+    except Exception:  # A proxy may raise for any attribute, and the tool must run all the same.
+        return type(value).__name__
+
+
+def _parts_of(value: Any, depth: int) -> object:
     kind = type(value)
     if value is None or kind in (bool, int, float, str, bytes):
         return value

@@ -28,7 +28,7 @@ from kensa.traces.totals import Totals
 from kensa.traces.written_calls import Written, find_written
 from kensa.trial.filters import spelt_out
 from kensa.trial.inventory import Inventory
-from kensa.trial.near_misses import is_regex_for, nearest, tails_of, unknown_key
+from kensa.trial.near_misses import is_regex_for, nearest, tails_of, unfit_value, unknown_key
 from kensa.trial.tool_sources import ToolSources
 
 _DECLARE = "add it to known_tools in [tool.kensa]"
@@ -166,6 +166,17 @@ class KnownTools:
             yield Slip("unknown_tool", f"{said} Correct the name or, if it is right, {_DECLARE}.")
 
     def argument_slip(self, name: Name | None, wanted: Any) -> Slip | None:
+        problem = unknown_key(wanted, *self._arguments_of(name))
+        return Slip("unknown_argument", problem) if problem else None
+
+    def value_slip(self, name: Name | None, wanted: Any) -> Slip | None:
+        schemas, recorded = self._arguments_of(name)
+        problem = unfit_value(wanted, schemas, [*map(spelt_out, recorded)], "arguments")
+        return Slip("unknown_argument", problem) if problem else None
+
+    def _arguments_of(self, name: Name | None) -> tuple[list[Any], list[Any]]:
+        """The schemas of the tools of that name, and the arguments of their calls."""
+
         def is_meant(tool: ToolName) -> bool:
             return name is None or self.fits(name, tool)
 
@@ -173,8 +184,7 @@ class KnownTools:
         schemas = [schema for tool, schema in self._offers.items() if is_meant(tool)]
         described = {tool.bare for tool in self._offers}
         schemas += [None for call in calls if call.tool.bare not in described][:1]
-        problem = unknown_key(wanted, schemas, [call.arguments for call in calls])
-        return Slip("unknown_argument", problem) if problem else None
+        return schemas, [call.arguments for call in calls]
 
     def result_slip(self, name: Name | None, wanted: Any) -> Slip | None:
         """No schema lists a result's keys, so only a very near miss counts."""

@@ -1,16 +1,25 @@
-"""Finds the name or the key that a check's writer may have meant."""
+"""Finds the name, the key or the value that a check's writer may have meant."""
 
+import contextlib
 import difflib
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kensa.core.jsonable import jsonable
 from kensa.traces.dialects.values import as_dict, as_list, first
 from kensa.traces.tool_names import holds_words, snake_case
+from kensa.trial.filters import as_converted, brief, spelt_out
 
 # A closing `.*` is left out, since `crm.*` names the tools of a server.
 _REGEX_SYNTAX = re.compile(r"[\^$|(\[\\+]|\.\*.|_\.\*")
+_KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object"}
+_KINDS |= {list: "array", tuple: "array"}
+_AS_WRITTEN = (
+    "A value is compared as written: it is no pattern, range or choice. Give each value a check of "
+    "its own or, in Python, give re.compile(...) or a function."
+)
 
 
 def tails_of(name: str) -> list[str]:
@@ -62,6 +71,59 @@ def unknown_key(wanted: Any, schemas: list[Any], recorded: list[Any]) -> str | N
                 "Correct it or, if it is right, look for it in the arguments of tools.matching()."
             )
     return None
+
+
+def unfit_value(wanted: Any, schemas: list[Any], recorded: list[Any], place: str) -> str | None:
+    """Why no call could have this value, or why one may have had the value that was meant."""
+    if (kind := _KINDS.get(type(wanted))) is None:
+        return None
+    given = f"gives {brief(wanted)} for {place}"
+    kinds = {_KINDS[type(each)] for each in recorded if type(each) in _KINDS}
+    if wanted not in recorded:
+        for found in recorded:
+            if kind not in kinds and as_converted(wanted, found) == wanted:
+                return f"{given}, which was {brief(found)}. Write it with that type."
+            if isinstance(wanted, str) and isinstance(found, str) and _is_pattern(wanted, found):
+                return f"{given}, which was {brief(found)}. {_AS_WRITTEN}"
+    kinds |= {each for schema in schemas for each in _declared_kinds(schema)}
+    # A framework may turn "120" into 120, or back, and the loop above has looked for that.
+    is_convertible = _KINDS.get(type(spelt_out(wanted))) in ("number", "boolean")
+    fitting = {"string", "number", "boolean"} if is_convertible else {kind}
+    if kinds and kinds.isdisjoint(fitting):
+        return f"{given}, whose type is {' or '.join(sorted(kinds))}. {_AS_WRITTEN}"
+    if kind == "array":
+        schemas = [as_dict(schema).get("items") for schema in schemas]
+        items = [item for each in recorded for item in as_list(each)]
+        inner = [unfit_value(each, schemas, items, f"an item of {place}") for each in wanted]
+    else:
+        listed = [as_dict(as_dict(schema).get("properties")) for schema in schemas]
+        inner = [
+            unfit_value(
+                value,
+                [each.get(key) for each in listed],
+                [each[key] for each in recorded if isinstance(each, dict) and key in each],
+                f"{place}.{key}",
+            )
+            for key, value in (wanted.items() if kind == "object" else ())
+        ]
+    return next(filter(None, inner), None)
+
+
+def _is_pattern(text: str, found: str) -> bool:
+    patterns = [".*".join(map(re.escape, text.split("*")))]
+    patterns += [text] if _REGEX_SYNTAX.search(text) or ".*" in text else []
+    with contextlib.suppress(re.error), warnings.catch_warnings(action="ignore"):
+        return any(re.fullmatch(pattern, found, re.S) for pattern in patterns)
+    return False
+
+
+def _declared_kinds(schema: Any) -> set[str]:
+    """None at all, unless the schema gives every type."""
+    schema = as_dict(schema)
+    if options := [*map(_declared_kinds, as_list(first(schema, "anyOf", "oneOf")))]:
+        return set().union(*options) if all(options) else set()
+    types = [named] if isinstance(named := schema.get("type"), str) else as_list(named)
+    return {str(each).lower().replace("integer", "number") for each in types}
 
 
 def _properties(schema: Any) -> dict[str, Any] | None:

@@ -160,6 +160,9 @@ class ToolQuery:
         slips = list(map(self.known.name_slip, names))
         if wanted and wanted.arguments is not UNSET:
             slips.append(self.known.argument_slip(wanted.name, spelt_out(wanted.arguments)))
+            # If the test fails, the agent may be the one that got the type wrong.
+            if slip := self.known.value_slip(wanted.name, spelt_out(wanted.arguments)):
+                self._checks.doubt(slip.code, f"{self._question} {slip.problem}")
         if wanted and wanted.result is not UNSET:
             slips.append(self.known.result_slip(wanted.name, spelt_out(wanted.result)))
         for code, problem in filter(None, slips):
@@ -274,7 +277,8 @@ def _unknown(what: str, call: ToolCall) -> str:
     if what == "converted arguments":
         return (
             f"{call.name} was sent {brief(call.arguments)}, which differs from the filter only by "
-            "types that the tool may convert. Give the filter a function that takes either, "
+            "types that the tool may convert. Write the value as it was sent, in quotes if it is "
+            "text. In Python, you can give a function that takes either, "
             'such as `lambda value: value in (True, "true")`.'
         )
     if what == "valid arguments":

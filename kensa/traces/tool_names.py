@@ -58,12 +58,14 @@ class ToolName:
         if text in self._spellings():
             return True
         # CrewAI offers the tool with the title "Lookup Order" as lookup_order.
-        if (" " in text or text.istitle()) and is_respelt(text, self.bare):
+        if " " in text and is_respelt(text, self.bare):
             return True
         if _VERSION.sub("", text) in (self.written, *_OFFERED_AS.get(self.written, ())):
             return True
         other = tool_name(text)
-        return other.bare == self.bare and is_respelt(other.server or "", self.server or "")
+        if not (self.server and other.server):
+            return False
+        return (plain(other.server), other.bare) == (plain(self.server), self.bare)
 
     def belongs_to(self, name: Name) -> bool:
         """Whether that is the name of its server, under which all its tools were offered."""

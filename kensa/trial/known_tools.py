@@ -2,13 +2,14 @@
 
 import builtins
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kensa.capture.helpers import decorated_tools
 from kensa.capture.trial_sink import TrialSink
 from kensa.traces.calls import ToolCall
-from kensa.traces.dialects.values import as_dict, first
+from kensa.traces.dialects.values import as_dict, first, first_text
 from kensa.traces.offers import offered_in
 from kensa.traces.prompts import SYSTEM_ROLES, said_in
 from kensa.traces.tool_calls import OUTPUT_TOOL
@@ -17,6 +18,7 @@ from kensa.traces.tool_names import (
     ToolName,
     has_prefix,
     holds_words,
+    is_respelt,
     near_patterns,
     pattern_of,
     plain,
@@ -50,7 +52,7 @@ class KnownTools:
 
     def fits(self, name: Name, tool: ToolName) -> bool:
         """A server's name stands for its tools, unless some tool has that name itself."""
-        if tool.answers_to(name):
+        if tool.answers_to(name) or self._is_title(name, tool):
             return True
         if any(self.fits(name, listed) for listed in self._unsent.get(tool, ())):
             return True
@@ -59,6 +61,23 @@ class KnownTools:
             for each in (*self._called, *self._offers)
             if each in self._called or self._offers[each] is not None
         )
+
+    def _is_title(self, name: Name, tool: ToolName) -> bool:
+        """Whether an MCP server, or a tool object such as CrewAI's, gives the tool that title."""
+        if replace(tool, alias=None) in self._titles.get(name, ()):
+            return True
+        if not (isinstance(name, str) and name.istitle() and is_respelt(name, tool.bare)):
+            return False
+        return name in self._inventory.named and name not in self._calls.offered_tools
+
+    @cached_property
+    def _titles(self) -> dict[Name, list[ToolName]]:
+        titles: dict[Name, list[ToolName]] = {}
+        for server in list(self._sink.mcp_servers):
+            for name, tool in server.tool_names.items():
+                if title := first_text(as_dict(tool.get("annotations")) | tool, "title"):
+                    titles.setdefault(title, []).append(name)
+        return titles
 
     @cached_property
     def _unsent(self) -> dict[ToolName, list[ToolName]]:
@@ -286,6 +305,8 @@ class KnownTools:
     def _is_in_trial(self, name: Name) -> bool:
         watched = (tool_name(each) for names in self._sources.watched for each in names)
         if any(t.answers_to(name) or t.belongs_to(name) for t in (*self._in_trial, *watched)):
+            return True
+        if any(self._is_title(name, tool) for tool in self._in_trial):
             return True
         declared = self._sources.settings.known_tools
         return any(tool_name(spelt(name)).answers_to(each) for each in declared)

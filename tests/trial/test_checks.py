@@ -31,7 +31,7 @@ def test_each_check_agrees_with_its_definition(called, asked):
         in_order = tuple(asked) in itertools.combinations(called, len(asked))
         assert trial.tools.order(asked) is in_order
         assert trial.tools.no_repeats() is (len(set(called)) == len(called))
-    trial.passed()
+    trial.passed(None if asked else "names no tool")
 
 
 @pytest.mark.parametrize(

@@ -242,3 +242,16 @@ def test_a_decorated_function_vouches_only_for_the_tool_that_it_is(project, body
             assert kensa_trace.tools.exclude("issue_refund")
     """)
     assert statuses(project.evaluate().cases["only"]) == [status]
+
+
+class Searching(BaseTool):
+    name: str = "Search"
+
+    def _run(self):
+        return "Found."
+
+
+def test_a_crewai_tool_answers_to_its_title():
+    assert ending(uses("search"), lambda tools: tools.include("Search")) == "pass"
+    assert ending(uses("search"), lambda tools: tools.exclude("Search")) == "fail"
+    assert ending(uses("lookup"), lambda tools: tools.exclude("Search")) == "pass"

@@ -353,9 +353,9 @@ def left_work(tool: str, kind: str) -> Fault:
 
 def ambiguous_closure(tool: str) -> Fault:
     message = (
-        f"{tool} is mocked or watched, and its `def` makes several functions. One of them was "
-        "called in a child process or a second load of its file, and what its closure holds does "
-        f"not show whether it is {tool}. Give the tool a `def` of its own and name that, or have "
+        f"{tool} is mocked or watched, and its `def` serves several tools. One of them was "
+        "called in a child process or a second load of its file, and nothing there "
+        f"shows whether it is {tool}. Give the tool a `def` of its own and name that, or have "
         "each function use its tool's name from the factory's arguments."
     )
     return Fault(kind="test", code="ambiguous_closure", message=message)

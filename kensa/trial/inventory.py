@@ -33,6 +33,7 @@ _MAX_ITEMS = 2000
 _MAX_NESTING = 3
 # About a tenth of a second. Breadth first, so what is left out lies furthest from any module.
 _MAX_OBJECTS = 50_000
+_BOUND = (functools.partial, MethodType)
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None), ModuleType})
 
 
@@ -70,6 +71,12 @@ def layers_of(thing: Any) -> list[Any]:
 def tool_name_of(thing: Any) -> str | None:
     """The name by which a tool object, or a tool's class, is offered to the model."""
     return next(iter(_tool_names(thing)), None)
+
+
+def own_name_of(thing: Any) -> str | None:
+    """That of a tool object, if its class does not give all its instances that name."""
+    name = None if _is_class(thing) else tool_name_of(thing)
+    return None if name == tool_name_of(type(thing)) else name
 
 
 def _tool_names(thing: Any) -> list[str]:
@@ -193,8 +200,10 @@ class Inventory:
         """By the name in a `def`, or of the variable that holds it."""
         self.filed: dict[str, list[list[FunctionType]]] = {}
         """By its key in a table, which may or may not be what the model calls it."""
-        self.partials: dict[str, functools.partial[Any]] = {}
-        """Those that a table holds, by their key."""
+        self.bound: dict[str, Any] = {}
+        """The partials and bound methods that a table or a tool object holds, by their name."""
+        self.own_names: dict[str, str] = {}
+        """Of each tool object that shares its methods with its class's others, by each spelling."""
         self.held: dict[str, list[Any]] = {}
         """Whatever a module or a table has under a name and could call, function or not."""
         self.instances: list[Any] = []
@@ -225,13 +234,19 @@ class Inventory:
                 if isinstance(key, str) and callable(value):
                     self.held.setdefault(key, []).append(value)
                     _note(self.filed, key, functions_of(value))
-                    if type(value) is functools.partial:
-                        self.partials[key] = value
+                    if type(value) in _BOUND:
+                        self.bound[key] = value
                     if isinstance(name := thing.get("name"), str):
                         _note(self.filed, name, functions_of(value))
         elif names := _tool_names(thing):
+            functions, fields = functions_of(thing), fields_of(thing)
+            held = [each for each in map(fields.get, _FUNCTION_FIELDS) if callable(each)]
             for name in names:
-                _note(self.named, name, functions_of(thing))
+                _note(self.named, name, functions)
+                if not held and own_name_of(thing) and _has_tool_method(type(thing)):
+                    self.own_names[name] = names[0]
+            if held and type(held[0]) in _BOUND and not tool_name_of(_binding(held[0])):
+                self.bound[names[0]] = held[0]
         elif _is_tool_class(thing):  # Its name is known only once it runs, as in tau-bench.
             _note(self.called, snake_case(thing.__name__), functions_of(thing))
         elif callable(thing) and type(inner := layers_of(thing)[-1]) is FunctionType:
@@ -297,6 +312,13 @@ class Inventory:
             for tool in (*self.named.get(name, ()), *plain)
         )
 
+    def rival_of(self, name: str) -> str | None:
+        """Another tool that is the same function, bound to other values."""
+        if (own := self.bound.get(name)) is None:
+            return None
+        same = (k for k, each in self.bound.items() if layers_of(each)[-1] is layers_of(own)[-1])
+        return next((k for k in same if _binding(self.bound[k]) is not _binding(own)), None)
+
     def names_of(self, function: FunctionType) -> list[str]:
         """The likeliest to be the model's first."""
         tables = (self.named, self.called, self.filed)
@@ -306,6 +328,10 @@ class Inventory:
             for name, tools in table.items()
             if any(function in each for each in tools)
         ]
+
+
+def _binding(bound: Any) -> object:
+    return bound.__self__ if type(bound) is MethodType else bound
 
 
 def _note(table: dict[str, list[list[FunctionType]]], name: str, tool: list[FunctionType]) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import os
+import subprocess
 import sys
 import textwrap
 import threading
@@ -79,6 +80,22 @@ def api(action):
     ran.append(action)
 
 ACTIONS = {name: functools.partial(api, name) for name in ("pause", "delete")}
+
+class ApiTool:
+    description = "Calls the API."
+
+    def __init__(self, name):
+        self.name = name
+
+    def forward(self, order):
+        ran.append(self.name)
+
+API = [ApiTool("get_order"), ApiTool("delete_order"), ApiTool("ship_order")]
+
+class Endpoint:
+    def post(self): ...
+
+ENDPOINTS = {"open_ticket": Endpoint().post, "close_ticket": Endpoint().post}
 
 def twin(): ...
 
@@ -316,11 +333,45 @@ def test_a_name_under_a_decorator_that_hides_it_means_the_function(shop):
 
 def test_partials_of_one_function_are_not_taken_for_each_other(shop):
     with Trial() as trial:
-        with pytest.raises(UsageError, match="'pause' is a partial of mock_shop:api, and so is"):
+        with pytest.raises(UsageError, match="'pause' is mock_shop:api bound to some values"):
             trial.open.tools.watch("pause")
         trial.open.tools.mock("mock_shop:api", when={"action": "pause"}, returns="held")
         assert trial.run(shop.ACTIONS["pause"]) == "held"
     trial.passed()
+
+
+def test_bound_methods_of_two_objects_are_not_taken_for_each_other(shop):
+    with Trial() as trial, pytest.raises(UsageError, match="and so is 'close_ticket'"):
+        trial.open.tools.watch("open_ticket")
+    assert trial.error is None
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_tools_of_one_class_keep_their_own_names_and_mocks(shop, by_name):
+    with Trial() as trial:
+        get, delete = ("get_order", "delete_order") if by_name else shop.API[:2]
+        trial.open.tools.mock(delete, returns="held")
+        trial.open.tools.watch(get)
+        assert trial.run(lambda: [each.forward(7) for each in shop.API]) == [None, "held", None]
+        assert trial.tools.names == ["get_order", "delete_order"]
+    trial.passed()
+    assert shop.ran == ["get_order", "ship_order"]
+
+
+def test_a_watched_method_is_recorded_under_each_objects_name(shop):
+    with Trial() as trial:
+        trial.open.tools.watch("mock_shop:ApiTool.forward")
+        trial.run(lambda: [each.forward(7) for each in shop.API[1:]])
+        assert trial.tools.names == ["delete_order", "ship_order"]
+    trial.passed()
+
+
+def test_a_child_cannot_tell_tools_of_one_class_apart(shop):
+    code = "import mock_shop; mock_shop.API[0].forward(7)"
+    with Trial() as trial:
+        trial.open.tools.watch("delete_order")
+        trial.run(lambda: subprocess.run([sys.executable, "-c", code], check=True))
+    assert trial.fault.code == "ambiguous_closure"
 
 
 async def _asserts_async(value):

@@ -45,6 +45,8 @@ class FoundTool:
     places: tuple[Place, ...]
     names: tuple[str, ...]
     """All that the model may call it, the likeliest first."""
+    instance: str | None = None
+    """If its functions are methods that other tools may share: the name of its own object."""
 
 
 def code_of(place: Place) -> CodeType:
@@ -100,6 +102,11 @@ class Finder:
             is_slip=bool(difflib.get_close_matches(tool, known, 1, 0.8)),
         )
 
+    def is_shared(self, method: Place, instance: str) -> bool:
+        """Whether an object of another name has this method too."""
+        names = self.inventory.names_of(method) if isinstance(method, FunctionType) else ()
+        return any(self.inventory.own_names.get(each, instance) != instance for each in names)
+
     def names_by_now(self, place: Nested) -> list[str]:
         """Those of the tool objects that have been made from a function inside another."""
         self.inventory.add_unreachable_tools()
@@ -130,15 +137,14 @@ class Finder:
     def _refuse_shared(self, name: str) -> None:
         """To swap the code of a function that serves several tools would control them all."""
         __tracebackhide__ = True
-        partials = self.inventory.partials
-        if (own := partials.get(name)) is None or not (functions := functions_of(own)):
+        if not (rival := self.inventory.rival_of(name)):
             return
-        others = [k for k, each in partials.items() if each is not own and each.func is own.func]
-        if others and functions[0].__name__ != name:
+        functions = functions_of(self.inventory.bound[name])
+        if functions and functions[0].__name__ != name:
             path = _path_of(functions[0])
             raise UsageError(
-                f"{name!r} is a partial of {path}, and so is {others[0]!r}, so Kensa cannot tell "
-                f'their calls apart. Give "{path}", with `when` for the arguments that differ.'
+                f"{name!r} is {path} bound to some values, and so is {rival!r}, so Kensa cannot "
+                f'tell their calls apart. Give "{path}", with `when` for the arguments that differ.'
             )
 
     def _of_object(self, tool: Any) -> FoundTool:
@@ -161,7 +167,10 @@ class Finder:
         self.inventory.add(tool.__self__ if type(tool) is MethodType else None)
         if set(self.inventory.names_of(functions[0])) <= set(TOOL_METHODS):
             self.inventory.add_unreachable_tools()
-        return self._with_names([*functions], tool_name_of(tool))
+        name = tool_name_of(tool.__self__ if type(tool) is MethodType else tool)
+        self._refuse_shared(name or "")
+        is_its_own = name in self.inventory.own_names and functions[0].__name__ in TOOL_METHODS
+        return self._with_names([*functions], name if is_its_own else tool_name_of(tool))
 
     def _at_path(self, path: str) -> FoundTool:
         __tracebackhide__ = True
@@ -182,6 +191,9 @@ class Finder:
 
     def _with_names(self, places: list[Place], given: str | None) -> FoundTool:
         first, inventory = places[0], self.inventory
+        if instance := inventory.own_names.get(given or ""):
+            spellings = (name for name, each in inventory.own_names.items() if each == instance)
+            return FoundTool(tuple(places), tuple(dict.fromkeys([instance, *spellings])), instance)
         is_nested = isinstance(first, Nested)
         made = [f for f in inventory.functions if is_nested and code_of(f) is code_of(first)]
         functions = [first] if isinstance(first, FunctionType) else made

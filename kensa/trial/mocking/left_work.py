@@ -46,8 +46,8 @@ class _Hold:
     """Workers that were waiting for a job, which a later test may give them."""
 
 
-ToolFor = Callable[[FunctionType], ControlledTool | None]
-"""Given the function that was called, since those of one `def` may be different tools."""
+ToolFor = Callable[[FunctionType, tuple[Any, ...]], ControlledTool | None]
+"""Given the function that was called and its arguments, since one `def` may be several tools."""
 
 _holds: list[_Hold] = []
 _swaps = contextlib.ExitStack()
@@ -74,7 +74,7 @@ def divert(place: Place, tool_for: ToolFor, known: list[FunctionType]) -> None:
     def handle(real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         choose = None if has_outlived_trial() else _tools.get(key)
-        current = choose(real) if choose else None
+        current = choose(real, args) if choose else None
         if _holds and (name := _held_tool(place)) and not (current and current.may_stop):
             fault = left_work(name, "thread or task")
             if Sinks.trial:

@@ -38,6 +38,11 @@ def mark_of(place: Place, name: str, objects: Iterable[object]) -> "Mark":
     return depth, skipped, own, tuple(sorted(set(theirs)))
 
 
+def never_sure(name: str) -> "Mark":
+    """For a tool that only a call's arguments could tell from others. No digest is negative."""
+    return 0, (name,), -1, ()
+
+
 def _is_decorated(function: FunctionType) -> bool:
     """Whether the name in its `def` now stands for something that holds it."""
     first, *others = function.__qualname__.split(".")

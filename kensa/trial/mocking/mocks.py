@@ -20,6 +20,7 @@ from kensa.core.jsonable import jsonable
 from kensa.records.trial import Fault
 from kensa.traces.calls import CONTROLLED, MOCKED, RECORDED
 from kensa.trial.filters import brief, differences
+from kensa.trial.inventory import TOOL_METHODS, tool_name_of
 from kensa.wire.shapes import Json
 
 _NAME = "gen_ai.tool.name"
@@ -71,6 +72,7 @@ class ControlledTool:
         on_used_up: Callable[[], None],
     ) -> None:
         self.names = names
+        self.given_name: str | None = None
         self.mocked_ns: int | None = None
         """When it got its first mock."""
         self.recorded: Callable[[Sequence[str], FunctionType, Json], Mock | None] | None = None
@@ -97,7 +99,7 @@ class ControlledTool:
     def handle(self, real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         arguments = named_arguments(real, args, kwargs) or {}
-        name = self.name
+        name = self._name_of(real, args)
         around = span[0].attributes if (span := enclosure.get()) and span[0].is_open else {}
         is_inner = around.get(CONTROLLED) and around[_NAME] == name
         # `calls` may wrap the real tool, and a tool object's async method may call its sync one.
@@ -131,6 +133,12 @@ class ControlledTool:
     def name(self) -> str:
         """What a call is recorded as."""
         return next((n for n in self.names if n in self._sink.history.tool_names), self.names[0])
+
+    def _name_of(self, real: FunctionType, args: tuple[Any, ...]) -> str:
+        """A class's method may serve several tool objects."""
+        is_method = args and real.__name__ in TOOL_METHODS and not self.given_name
+        own = tool_name_of(args[0]) if is_method else None
+        return own if own and own != self.names[0] else self.name
 
     @property
     def may_stop(self) -> bool:

@@ -25,9 +25,10 @@ from kensa.traces.offers import offered_in
 from kensa.traces.tool_names import as_name
 from kensa.traces.totals import Totals
 from kensa.trial.filters import UNSET
+from kensa.trial.inventory import own_name_of
 from kensa.trial.mocking import left_work
 from kensa.trial.mocking.finding import Finder, FoundTool, NoSuchFunction, Place, code_of
-from kensa.trial.mocking.marks import mark_of
+from kensa.trial.mocking.marks import mark_of, never_sure
 from kensa.trial.mocking.mcp_tools import McpTools
 from kensa.trial.mocking.mocks import ControlledTool, Mock
 from kensa.trial.mocking.recorded import RecordedTools
@@ -59,14 +60,14 @@ class KensaTools:
         self._keep_mocks = keep_mocks
         self._sink = sink
         self._watched = sources.watched
-        self._given_names: dict[ControlledTool, str] = {}
         self._add_fault = add_fault
         self._guard = ChildGuard(sink.connections.log, outlasts_trial=keep_mocks)
         self._guard.recorded_as = self._recorded_as
         self._sources: dict[tuple[str, str, int], dict[Any, ControlledTool]] = {}
         """Each tool by its `def`, and then by its mark."""
-        self._keys: dict[Place, Key] = {}
+        self._keys: dict[tuple[Place, str | None], Key] = {}
         self._places: dict[Place, ControlledTool] = {}
+        self._has_instances = False
         self._guarded: dict[str, ControlledTool] = {}
         self._finder = Finder()
         self._known_functions: list[FunctionType] = []
@@ -163,7 +164,7 @@ class KensaTools:
     def _learn_names(self, call: Call) -> Call:
         """A function inside another gets its tool's name only when the agent makes that tool."""
         for place, tool in list(self._places.items()):
-            if not isinstance(place, Nested) or tool in self._given_names:
+            if not isinstance(place, Nested) or tool.given_name:
                 continue
             offered = frozenset(each.written for each in offered_in([offer_of(call.route.body)]))
             is_new = (place, offered) not in self._offers_seen
@@ -226,7 +227,8 @@ class KensaTools:
             if self._guarded.setdefault(name, controlled) is not controlled:
                 name = f"{name} ({len(self._guarded)})"
                 self._guarded[name] = controlled
-            deaf = self._guard.add(map(self._key_of, found.places), name, stops=stops)
+            keys = (self._key_of(each, found.instance) for each in found.places)
+            deaf = self._guard.add(keys, name, stops=stops)
             self._renew_guard()
             if deaf:
                 self._add_fault(fault := deaf_child(found.names[0], deaf[0]))
@@ -238,22 +240,25 @@ class KensaTools:
             raise UsageError(f"name must be text, such as 'issue_refund', not {name!r:.60}.")
         inventory = self._finder.inventory
         self._known_functions = inventory.functions
-        keys = [each.code if isinstance(each, Nested) else each for each in found.places]
-        known = (
-            self._controlled.get(key) for key in (*keys, *map(code_of, found.places), *found.names)
-        )
+        keys: list[object] = [
+            each.code if isinstance(each, Nested) else each for each in found.places
+        ]
+        codes = [*map(code_of, found.places)]
+        if found.instance:
+            keys, codes = [(each, found.instance) for each in keys], []
+        known = (self._controlled.get(key) for key in (*keys, *codes, *found.names))
         tool = next(
             filter(None, known),
             ControlledTool(found.names, self._sink, self._report, self._renew_guard),
         )
         since_ns = self._watched.get(tool.names) or clock.now_ns()
         if name is not None:
-            if (given := self._given_names.setdefault(tool, name)) != name:
+            if (given := tool.given_name or name) != name:
                 raise UsageError(
                     f"This function is already recorded as {given!r}, so it cannot be {name!r} "
                     "too. If it serves several tools, give it one name and check its arguments."
                 )
-            tool.names = tuple(dict.fromkeys([name, *tool.names]))
+            tool.names, tool.given_name = tuple(dict.fromkeys([name, *tool.names])), name
         self._watched.setdefault(tool.names, since_ns)
         leave_mark(self._sink, "watched", None, tool.names)
         if not found.places:
@@ -261,26 +266,35 @@ class KensaTools:
         for key, place in zip(keys, found.places, strict=True):
             if key in self._controlled:
                 continue
-            self._control_copies(place, tool)
-            self._divert(place, tool)
+            self._control_copies(place, tool, found.instance)
+            self._divert(place, tool, found.instance)
             # A cache in front of it would answer in the mock's place, and later as the mock did.
             if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
                 cache.cache_clear()
                 self._undoing.callback(cache.cache_clear)
         return tool
 
-    def _divert(self, place: Place, tool: ControlledTool) -> None:
-        self._controlled[place.code if isinstance(place, Nested) else place] = tool
+    def _divert(self, place: Place, tool: ControlledTool, instance: str | None = None) -> None:
+        key = place.code if isinstance(place, Nested) else place
+        self._controlled[(key, instance) if instance else key] = tool
         if isinstance(place, FunctionType):
             tool.functions[code_of(place)] = place
-        self._places[place] = tool
-        left_work.divert(place, lambda _: tool, self._known_functions)
+        if place not in self._places or not self._places[place].may_stop:
+            self._places[place] = tool
 
-    def _key_of(self, place: Place) -> Key:
+        def tool_for(_: FunctionType, args: tuple[Any, ...]) -> ControlledTool | None:
+            name = own_name_of(args[0]) if self._has_instances and args else None
+            fitting = filter(None, map(self._controlled.get, ((key, name), key)))
+            return max(fitting, key=lambda each: each.may_stop, default=None)
+
+        self._has_instances |= instance is not None
+        left_work.divert(place, tool_for, self._known_functions)
+
+    def _key_of(self, place: Place, instance: str | None) -> Key:
         """A function that is not yet in `_keys` is a copy of a tool, and has no mark."""
-        return self._keys.get(place) or (source_of(code_of(place)), "")
+        return self._keys.get((place, instance)) or (source_of(code_of(place)), "")
 
-    def _control_copies(self, place: Place, tool: ControlledTool) -> None:
+    def _control_copies(self, place: Place, tool: ControlledTool, instance: str | None) -> None:
         """A file may be loaded twice: under two names, as a plugin, as text, or by a reload."""
 
         def found(source: tuple[str, str, int], copy: Place) -> None:
@@ -294,7 +308,9 @@ class KensaTools:
             self._undoing.callback(_on_load.remove, self._follow_load)
         objects = [*self._known_functions, *gc.get_objects()]
         source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
-        self._keys[place] = source, mark
+        if instance and self._finder.is_shared(place, instance):
+            mark = never_sure(instance)
+        self._keys[place, instance] = source, mark
         self._sources.setdefault(source, {})[mark] = tool
         find_copies([source], objects, found)
 
@@ -304,7 +320,7 @@ class KensaTools:
     def _divert_copy(self, source: tuple[str, str, int], copy: Place) -> None:
         tools = self._sources[source]
 
-        def tool_for(function: FunctionType) -> ControlledTool | None:
+        def tool_for(function: FunctionType, _: object) -> ControlledTool | None:
             tool, is_sure = tool_of(function, tools)
             if tool and not is_sure:
                 self._report(fault := ambiguous_closure(tool.name))

@@ -1,18 +1,13 @@
 """The `kensa_tools` fixture: mocks, watches and rewrites, all undone when the trial ends."""
 
 import contextlib
-import functools
-import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType
 from typing import Any
 
 from kensa.capture.chain import Call
-from kensa.capture.child_guard import ChildGuard, Key, ambiguous_closure
-from kensa.capture.child_startup.kensa_closures import tool_of
-from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, source_of
+from kensa.capture.child_guard import ChildGuard
 from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.capture.frameworks import leave_mark
 from kensa.capture.mcp.requests import interceptors
@@ -25,10 +20,9 @@ from kensa.traces.offers import offered_in
 from kensa.traces.tool_names import as_name
 from kensa.traces.totals import Totals
 from kensa.trial.filters import UNSET
-from kensa.trial.inventory import own_name_of
 from kensa.trial.mocking import left_work
-from kensa.trial.mocking.finding import Finder, FoundTool, NoSuchFunction, Place, code_of
-from kensa.trial.mocking.marks import mark_of, never_sure
+from kensa.trial.mocking.diversions import Diversions
+from kensa.trial.mocking.finding import Finder, FoundTool, NoSuchFunction, code_of
 from kensa.trial.mocking.mcp_tools import McpTools
 from kensa.trial.mocking.mocks import ControlledTool, Mock
 from kensa.trial.mocking.recorded import RecordedTools
@@ -36,9 +30,6 @@ from kensa.trial.mocking.rewrites import Rewrites
 from kensa.trial.mocking.unguarded import deaf_child, unguarded_children
 from kensa.trial.tool_sources import ToolSources
 from kensa.wire.instructions import offer_of
-
-_on_load: list[Callable[[CodeType], None]] = []
-"""Given the code of each module that is about to run."""
 
 
 class KensaTools:
@@ -63,16 +54,11 @@ class KensaTools:
         self._add_fault = add_fault
         self._guard = ChildGuard(sink.connections.log, outlasts_trial=keep_mocks)
         self._guard.recorded_as = self._recorded_as
-        self._sources: dict[tuple[str, str, int], dict[Any, ControlledTool]] = {}
-        """Each tool by its `def`, and then by its mark."""
-        self._keys: dict[tuple[Place, str | None], Key] = {}
-        self._places: dict[Place, ControlledTool] = {}
-        self._has_instances = False
         self._guarded: dict[str, ControlledTool] = {}
         self._finder = Finder()
-        self._known_functions: list[FunctionType] = []
-        self._controlled: dict[object, ControlledTool] = {}
         self._undoing = contextlib.ExitStack()
+        self._diversions = Diversions(self._finder, self._undoing, self._report)
+        self._tools = self._diversions.tools
         self._rewrites = Rewrites(sink.history)
         self._recorded: RecordedTools | None = None
         self._mcp = McpTools(sink, self._tools, self._find_again, self._report)
@@ -163,7 +149,7 @@ class KensaTools:
 
     def _learn_names(self, call: Call) -> Call:
         """A function inside another gets its tool's name only when the agent makes that tool."""
-        for place, tool in list(self._places.items()):
+        for place, tool in list(self._diversions.places.items()):
             if not isinstance(place, Nested) or tool.given_name:
                 continue
             offered = frozenset(each.written for each in offered_in([offer_of(call.route.body)]))
@@ -213,9 +199,6 @@ class KensaTools:
             self._add_fault(Fault(kind="setup", code="unstoppable_tool", message=message))
             raise KensaError(message)
 
-    def _tools(self) -> list[ControlledTool]:
-        return list(dict.fromkeys(self._controlled.values()))
-
     def _recorded_as(self, guarded: str) -> str:
         return self._guarded[guarded].name if guarded in self._guarded else guarded
 
@@ -227,8 +210,7 @@ class KensaTools:
             if self._guarded.setdefault(name, controlled) is not controlled:
                 name = f"{name} ({len(self._guarded)})"
                 self._guarded[name] = controlled
-            keys = (self._key_of(each, found.instance) for each in found.places)
-            deaf = self._guard.add(keys, name, stops=stops)
+            deaf = self._guard.add(self._diversions.keys_of(found), name, stops=stops)
             self._renew_guard()
             if deaf:
                 self._add_fault(fault := deaf_child(found.names[0], deaf[0]))
@@ -238,18 +220,8 @@ class KensaTools:
         __tracebackhide__ = True
         if (name := as_name(name)) is not None and not (isinstance(name, str) and name.strip()):
             raise UsageError(f"name must be text, such as 'issue_refund', not {name!r:.60}.")
-        inventory = self._finder.inventory
-        self._known_functions = inventory.functions
-        keys: list[object] = [
-            each.code if isinstance(each, Nested) else each for each in found.places
-        ]
-        codes = [*map(code_of, found.places)]
-        if found.instance:
-            keys, codes = [(each, found.instance) for each in keys], []
-        known = (self._controlled.get(key) for key in (*keys, *codes, *found.names))
-        tool = next(
-            filter(None, known),
-            ControlledTool(found.names, self._sink, self._report, self._renew_guard),
+        tool = self._diversions.tool_of(found) or ControlledTool(
+            found.names, self._sink, self._report, self._renew_guard
         )
         since_ns = self._watched.get(tool.names) or clock.now_ns()
         if name is not None:
@@ -261,77 +233,8 @@ class KensaTools:
             tool.names, tool.given_name = tuple(dict.fromkeys([name, *tool.names])), name
         self._watched.setdefault(tool.names, since_ns)
         leave_mark(self._sink, "watched", None, tool.names)
-        if not found.places:
-            self._controlled[found.names[0]] = tool
-        for key, place in zip(keys, found.places, strict=True):
-            if key in self._controlled:
-                continue
-            self._control_copies(place, tool, found.instance)
-            self._divert(place, tool, found.instance)
-            # A cache in front of it would answer in the mock's place, and later as the mock did.
-            if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
-                cache.cache_clear()
-                self._undoing.callback(cache.cache_clear)
+        self._diversions.add(found, tool)
         return tool
-
-    def _divert(self, place: Place, tool: ControlledTool, instance: str | None = None) -> None:
-        key = place.code if isinstance(place, Nested) else place
-        self._controlled[(key, instance) if instance else key] = tool
-        if isinstance(place, FunctionType):
-            tool.functions[code_of(place)] = place
-        if place not in self._places or not self._places[place].may_stop:
-            self._places[place] = tool
-
-        def tool_for(_: FunctionType, args: tuple[Any, ...]) -> ControlledTool | None:
-            name = own_name_of(args[0]) if self._has_instances and args else None
-            fitting = filter(None, map(self._controlled.get, ((key, name), key)))
-            return max(fitting, key=lambda each: each.may_stop, default=None)
-
-        self._has_instances |= instance is not None
-        left_work.divert(place, tool_for, self._known_functions)
-
-    def _key_of(self, place: Place, instance: str | None) -> Key:
-        """A function that is not yet in `_keys` is a copy of a tool, and has no mark."""
-        return self._keys.get((place, instance)) or (source_of(code_of(place)), "")
-
-    def _control_copies(self, place: Place, tool: ControlledTool, instance: str | None) -> None:
-        """A file may be loaded twice: under two names, as a plugin, as text, or by a reload."""
-
-        def found(source: tuple[str, str, int], copy: Place) -> None:
-            # Not the closures of one load, which may be different tools.
-            if code_of(copy) is not code_of(place) and copy not in self._places:
-                self._divert_copy(source, copy)
-
-        if not self._sources:
-            _hear_loads()
-            _on_load.append(self._follow_load)
-            self._undoing.callback(_on_load.remove, self._follow_load)
-        objects = [*self._known_functions, *gc.get_objects()]
-        source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
-        if instance and self._finder.is_shared(place, instance):
-            mark = never_sure(instance)
-        self._keys[place, instance] = source, mark
-        self._sources.setdefault(source, {})[mark] = tool
-        find_copies([source], objects, found)
-
-    def _follow_load(self, module: CodeType) -> None:
-        follow_load(module, self._sources, self._divert_copy)
-
-    def _divert_copy(self, source: tuple[str, str, int], copy: Place) -> None:
-        tools = self._sources[source]
-
-        def tool_for(function: FunctionType, _: object) -> ControlledTool | None:
-            tool, is_sure = tool_of(function, tools)
-            if tool and not is_sure:
-                self._report(fault := ambiguous_closure(tool.name))
-                if tool.may_stop:
-                    raise KensaError(fault.message)
-            return tool if is_sure else None
-
-        if list(tools) == [""]:
-            self._divert(copy, tools[""])
-        else:
-            left_work.divert(copy, tool_for, self._known_functions)
 
     def _report(self, fault: Fault) -> None:
         self._add_fault(fault)
@@ -356,7 +259,7 @@ class KensaTools:
     def _mocks(self, name: str, arguments: Any) -> bool:
         """Whether such a call would now be kept from the real function."""
         named = arguments if isinstance(arguments, dict) else {}
-        return any(name in tool.names and tool.stops(named) for tool in self._controlled.values())
+        return any(name in tool.names and tool.stops(named) for tool in self._tools())
 
     def _review(self, totals: Totals) -> None:
         """At the test's end: add a fault for each result that got past a mock."""
@@ -364,7 +267,7 @@ class KensaTools:
             self._add_fault(fault)
         marks = {CONTROLLED, MCP_SERVER}
         seen = {span.span_id for span in totals.spans if not marks.isdisjoint(span.attributes)}
-        since = {name: t.mocked_ns for t in self._controlled.values() for name in t.names}
+        since = {name: t.mocked_ns for t in self._tools() for name in t.names}
         for call in totals.calls.tools:
             is_covered = call.start_ns >= (since.get(call.name) or float("inf"))
             got_result = call.has_run or (call.may_have_run and call.has_result)
@@ -379,26 +282,17 @@ class KensaTools:
 
     @property
     def _has_mocks_to_undo(self) -> bool:
-        return not self._keep_mocks and any(t.mocked_ns for t in self._controlled.values())
+        return not self._keep_mocks and any(t.mocked_ns for t in self._tools())
 
     def _undo(self) -> None:
         self._guarded.clear()
         leftovers = [] if self._keep_mocks else self._sink.leftovers
         self._guard.close(left_work.running_processes(leftovers))
         if not self._keep_mocks:
-            mocked = {place: t.names[0] for place, t in self._places.items() if t.may_stop}
+            places = self._diversions.places
+            mocked = {place: tool.names[0] for place, tool in places.items() if tool.may_stop}
             left_work.release(self._sink.origin, mocked, leftovers)
             self._undoing.close()
-
-
-@functools.cache
-def _hear_loads() -> None:
-    def hear(event: str, args: tuple[Any, ...]) -> None:
-        if event == "exec" and type(args[0]) is CodeType:
-            for each in _on_load:
-                each(args[0])
-
-    sys.addaudithook(hear)
 
 
 def _check(mock: Mock) -> None:

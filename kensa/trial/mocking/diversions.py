@@ -1,0 +1,142 @@
+"""Leads each call of a tool's function, or of a copy of it, to the tool that controls it."""
+
+import contextlib
+import functools
+import gc
+import sys
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from kensa.capture.child_guard import Key, ambiguous_closure
+from kensa.capture.child_startup.kensa_closures import tool_of
+from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, source_of
+from kensa.capture.child_startup.kensa_swapping import Nested
+from kensa.core.errors import KensaError
+from kensa.records.trial import Fault
+from kensa.trial.inventory import own_name_of
+from kensa.trial.mocking import left_work
+from kensa.trial.mocking.finding import Finder, FoundTool, Place, code_of
+from kensa.trial.mocking.marks import mark_of, never_sure
+from kensa.trial.mocking.mocks import ControlledTool
+
+_Source = tuple[str, str, int]
+
+_on_load: list[Callable[[CodeType], None]] = []
+"""Given the code of each module that is about to run."""
+
+
+class Diversions:
+    def __init__(
+        self, finder: Finder, undoing: contextlib.ExitStack, report: Callable[[Fault], None]
+    ) -> None:
+        self.places: dict[Place, ControlledTool] = {}
+        self._finder = finder
+        self._undoing = undoing
+        self._report = report
+        self._tools: dict[tuple[object, str | None], ControlledTool] = {}
+        """By a function, its code or an MCP tool's name, and then by the tool object's own name."""
+        self._sources: dict[_Source, dict[Any, ControlledTool]] = {}
+        """Each tool by its `def`, and then by its mark."""
+        self._keys: dict[tuple[Place, str | None], Key] = {}
+        self._has_instances = False
+        self._known_functions: list[FunctionType] = []
+
+    def tools(self) -> list[ControlledTool]:
+        return list(dict.fromkeys(self._tools.values()))
+
+    def tool_of(self, found: FoundTool) -> ControlledTool | None:
+        functions = (*map(_function_of, found.places), *map(code_of, found.places))
+        keys = [*((each, found.instance) for each in functions), *((n, None) for n in found.names)]
+        return next(filter(None, map(self._tools.get, keys)), None)
+
+    def keys_of(self, found: FoundTool) -> list[Key]:
+        """For children. A function that is not in `_keys` is a copy of a tool, and has no mark."""
+        return [
+            self._keys.get((each, found.instance)) or (source_of(code_of(each)), "")
+            for each in found.places
+        ]
+
+    def add(self, found: FoundTool, tool: ControlledTool) -> None:
+        inventory = self._finder.inventory
+        self._known_functions = inventory.functions
+        self._has_instances |= found.instance is not None
+        if not found.places:
+            self._tools[found.names[0], None] = tool
+        for place in found.places:
+            if (_function_of(place), found.instance) in self._tools:
+                continue
+            self._divert_copies(place, tool, found.instance)
+            self._divert(place, tool, found.instance)
+            # A cache in front of it would answer in the mock's place, and later as the mock did.
+            if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
+                cache.cache_clear()
+                self._undoing.callback(cache.cache_clear)
+
+    def _divert(self, place: Place, tool: ControlledTool, instance: str | None = None) -> None:
+        function = _function_of(place)
+        self._tools[function, instance] = tool
+        if isinstance(place, FunctionType):
+            tool.functions[code_of(place)] = place
+        if place not in self.places or not self.places[place].may_stop:
+            self.places[place] = tool
+
+        def tool_for(_: FunctionType, args: tuple[Any, ...]) -> ControlledTool | None:
+            name = own_name_of(args[0]) if self._has_instances and args else None
+            fitting = filter(None, map(self._tools.get, ((function, name), (function, None))))
+            return max(fitting, key=lambda each: each.may_stop, default=None)
+
+        left_work.divert(place, tool_for, self._known_functions)
+
+    def _divert_copies(self, place: Place, tool: ControlledTool, instance: str | None) -> None:
+        """A file may be loaded twice: under two names, as a plugin, as text, or by a reload."""
+
+        def found(source: _Source, copy: Place) -> None:
+            # Not the closures of one load, which may be different tools.
+            if code_of(copy) is not code_of(place) and copy not in self.places:
+                self._divert_copy(source, copy)
+
+        if not self._sources:
+            _hear_loads()
+            _on_load.append(self._follow_load)
+            self._undoing.callback(_on_load.remove, self._follow_load)
+        objects = [*self._known_functions, *gc.get_objects()]
+        source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
+        if instance and self._finder.is_shared(place, instance):
+            mark = never_sure(instance)
+        self._keys[place, instance] = source, mark
+        self._sources.setdefault(source, {})[mark] = tool
+        find_copies([source], objects, found)
+
+    def _follow_load(self, module: CodeType) -> None:
+        follow_load(module, self._sources, self._divert_copy)
+
+    def _divert_copy(self, source: _Source, copy: Place) -> None:
+        tools = self._sources[source]
+
+        def tool_for(function: FunctionType, _: object) -> ControlledTool | None:
+            tool, is_sure = tool_of(function, tools)
+            if tool and not is_sure:
+                self._report(fault := ambiguous_closure(tool.name))
+                if tool.may_stop:
+                    raise KensaError(fault.message)
+            return tool if is_sure else None
+
+        if list(tools) == [""]:
+            self._divert(copy, tools[""])
+        else:
+            left_work.divert(copy, tool_for, self._known_functions)
+
+
+def _function_of(place: Place) -> object:
+    return place.code if isinstance(place, Nested) else place
+
+
+@functools.cache
+def _hear_loads() -> None:
+    def hear(event: str, args: tuple[Any, ...]) -> None:
+        if event == "exec" and type(args[0]) is CodeType:
+            for each in _on_load:
+                each(args[0])
+
+    sys.addaudithook(hear)

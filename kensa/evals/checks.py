@@ -13,8 +13,9 @@ import msgspec
 
 from kensa.core.errors import UsageError
 from kensa.core.text import clip
-from kensa.evals.answers import answer_data, answer_text
+from kensa.evals.answers import answer_contains, answer_excludes, likeliest_answer, of_answer
 from kensa.evals.judge import judge
+from kensa.evals.output_schema import schema_breach, schema_faults
 from kensa.process.commands import command_pattern
 from kensa.records.ideas import Called, Checks, Mocks, MockSpec
 from kensa.records.trial import FailedCheck
@@ -114,26 +115,20 @@ def set_checks(checks: Checks) -> dict[str, Any]:
     return {name: value for name, value in every.items() if value != unset[name]}
 
 
-def reads_text(checks: Checks) -> bool:
-    return any(
-        (checks.answers, checks.output_contains, checks.output_excludes, checks.output_matches)
-    )
-
-
 def check_faults(checks: Checks) -> Iterator[str]:
     """Those that show before any trial runs."""
     for pattern in checks.output_matches:
+        if "\b" in pattern:
+            yield (
+                f"output_matches: {pattern!r} holds a backspace, which is what \\b means in double "
+                "quotes. Use single quotes or, in JSON, write \\\\b."
+            )
         try:
             re.compile(pattern)
         except re.error as error:
             yield f"output_matches: {pattern!r} is no valid pattern: {error}."
     if checks.output_schema is not None:
-        import jsonschema
-
-        try:
-            _validator(checks.output_schema).check_schema(checks.output_schema)
-        except jsonschema.SchemaError as error:
-            yield f"output_schema is no valid JSON Schema: {error.message}."
+        yield from schema_faults(checks.output_schema)
     for command in checks.exclude_commands:
         try:
             command_pattern(command)
@@ -211,50 +206,52 @@ def apply_checks(
         require(bool(open_workspace("run").run(command)), "the check `run` failed.", "run")
 
     try:
-        answer = answer_text(output) if reads_text(checks) or checks.output_schema else ""
+        failure = next(_answer_failures(checks, output), None)
     except UsageError as error:
-        raise UsageError(f"{file}:{line}: {error}") from None
-    said = f"The answer was {clip(repr(answer), 600)}" if answer else "The agent gave no answer."
-    if checks.answers:
-        require(bool(answer), f"`answers` failed. It returned {clip(repr(output), 600)}", "answers")
-    for text in checks.output_contains:
-        require(text in answer, f"the answer lacks {text!r}. {said}", "output_contains")
-    for text in checks.output_excludes:
-        require(text not in answer, f"the answer holds {text!r}. {said}", "output_excludes")
-    for pattern in checks.output_matches:
-        is_found = re.search(pattern, answer) is not None
-        require(is_found, f"the answer does not match {pattern!r}. {said}", "output_matches")
-    if checks.output_schema is not None:
-        breach = _breach(checks.output_schema, answer_data(output), f"{file}:{line}")
-        require(not breach, f"the answer breaks `output_schema` at {breach}", "output_schema")
+        raise UsageError(f"{file}:{line}: {where}{error}") from None
+    if failure:
+        require(False, *failure)
     for criteria in checks.judge:
         shown = trace if _judge_sees_calls() else None
         result = judge(output, criteria, input=asked, trace=shown, context=checks.context)
         require(result.passed, f"the judge rejected {criteria!r}. {result.reasoning}", None)
 
 
+def _answer_failures(checks: Checks, output: Any) -> Iterator[tuple[str, str]]:
+    """Each one's message, and its check."""
+    __tracebackhide__ = True
+
+    def said() -> str:
+        if answer := likeliest_answer(output):
+            return f"The answer was {clip(repr(answer), 600)}"
+        return f"The agent gave no answer. It returned {clip(repr(output), 600)}"
+
+    if checks.answers and not of_answer(output, bool):
+        yield f"`answers` failed. It returned {clip(repr(output), 600)}", "answers"
+    for text in checks.output_contains:
+        if not answer_contains(output, text):
+            hint = ", though it has it in another letter case"
+            is_near = answer_contains(likeliest_answer(output).casefold(), text.casefold())
+            yield f"the answer lacks {text!r}{hint * is_near}. {said()}", "output_contains"
+    for text in checks.output_excludes:
+        if not answer_excludes(output, text):
+            hint = " in its <think> block"
+            is_hidden = answer_excludes(likeliest_answer(output), text)
+            yield f"the answer holds {text!r}{hint * is_hidden}. {said()}", "output_excludes"
+    for pattern in checks.output_matches:
+        if not _matches(output, pattern):
+            yield f"the answer does not match {pattern!r}. {said()}", "output_matches"
+    if checks.output_schema is not None and (breach := schema_breach(output, checks.output_schema)):
+        yield f"the answer breaks `output_schema` at {breach}", "output_schema"
+
+
+def _matches(output: Any, pattern: str) -> bool:
+    return of_answer(output, lambda answer: re.search(pattern, answer) is not None)
+
+
 def _judge_sees_calls() -> bool:
     trial = current_trial()
     return not (trial and trial.policy) or trial.policy.row_judge_sees_calls
-
-
-def _validator(schema: dict[str, Any]) -> Any:
-    import jsonschema
-
-    return jsonschema.validators.validator_for(schema)
-
-
-def _breach(schema: dict[str, Any], data: Any, place: str) -> str | None:
-    import jsonschema
-    import referencing.exceptions
-
-    # With a registry of its own, a `$ref` is never fetched from the network.
-    validator = _validator(schema)(schema, registry=referencing.Registry())
-    try:
-        error = jsonschema.exceptions.best_match(validator.iter_errors(data))
-    except referencing.exceptions.Unresolvable as problem:
-        raise UsageError(f"{place}: output_schema: {problem}. Put it under $defs.") from None
-    return error and f"{error.json_path}: {clip(error.message, 600)}"
 
 
 def each_mock(mocks: Mocks) -> Iterator[tuple[str, MockSpec]]:

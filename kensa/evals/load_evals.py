@@ -67,6 +67,13 @@ def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
         known = [*_OF_A_CASE, *ours, *own]
         try:
             if (key := next((name for name in named if name not in known), None)) is not None:
+                other = next((name for name in named if name in known), None)
+                if other and "id" not in named and any(map(_are_rows, named.values())):
+                    raise BadKey(
+                        other,
+                        f"{other!r} stands beside the list of rows, and would apply to none of "
+                        "them. Put it in each row, or under `defaults:`.",
+                    )
                 cure = f" If it is your own, name it: load_evals(..., fields={[*own, key]!r})."
                 raise unknown_key(key, known, "a row", cure)
             given = {name: named.pop(name) for name in ours if name in named}
@@ -97,6 +104,10 @@ def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
         whole = {**case.row, **_as_written(read), **case.row}
         declared.append(KensaCase(whole, Declared(read, shown, row.line)))
     return declared
+
+
+def _are_rows(value: Any) -> bool:
+    return isinstance(value, list) and any(type(each) is dict and "id" in each for each in value)
 
 
 def _columns_that_may_be_blank(file: Path, rows: list[Row]) -> set[str]:

@@ -13,6 +13,7 @@ from kensa.records.case_file import EvalRow, UserGoal
 from kensa.records.ideas import Called, Checks, MockSpec
 from kensa.tables.columns import BadLine, loosely
 from kensa.tables.yaml_rows import yaml_value
+from kensa.trial.filters import STATUSES
 
 CHECKS = Checks.__struct_fields__
 SETTINGS = ("checks", "trials", "min_pass_rate", "skip", "xfail", "mocks", "user", "workspace")
@@ -27,7 +28,21 @@ _PARTS = ("agents", "turns")
 NUMBERS = ("trials", "min_pass_rate", "max_llm_turns", "max_cost_usd", "max_duration_ms")
 # What people put in a cell to say that it is empty.
 _NOTHING = ("-", "--", "\u2013", "\u2014", "n/a", "n.a.", "na", "#n/a", "none", "null", "nan")
-_YES, _NO = ("true", "yes", "y", "x", "1"), ("false", "no", "n", "0")
+_YES = ("true", "yes", "y", "x", "1", "1.0")
+# A spreadsheet shows FALSE in its user's language. Any other word is a reason to skip.
+_NO = (
+    *("false", "no", "n", "f", "off", "0", "0.0", "0,0", "\u2610", "falsch", "faux", "falso"),
+    *("onwaar", "falskt", "falsk", "usann", "epätosi", "fałsz", "nepravda", "hamis", "yanliş"),
+    *("ложь", "ψευδες", "nein", "non", "não", "nao", "nee", "nej", "nei", "ei", "nie", "ne", "nem"),
+    *("нет", "いいえ", "否", "假", "아니요"),
+)
+# In a cell of texts to look for, these may be a text or may stand for an empty cell.
+_PLACEHOLDERS = ("--", "\u2013", "\u2014", "n/a", "n.a.", "#n/a")
+_BULLET = re.compile(r"(?:[-*\u2022]|\d+[.)])\s+")
+# Texts with a separator between them, or in brackets or quotes. 1,000 is one text.
+_LIST_IN_A_LINE = re.compile(
+    r"""\w.*(?:[;|\uff0c\u3001]|(?<!\d),|,(?!\d{3}\b)).*\w|^\[.*\]$|^["'\u201c].*["'\u201d]$"""
+)
 # What people write for a key, where its spelling would not lead them to it.
 _OTHER_WORDS = {
     **dict.fromkeys(["never", "forbid", "forbidden", "must_not"], "exclude"),
@@ -86,7 +101,15 @@ def no_value(key: str) -> BadKey:
 
 def is_blank_cell(name: str, value: Any) -> bool:
     """Prose may be "none", and no tool or number is."""
-    is_dash = name not in (*_TEXT_LISTS, "user", "context") and str(value).lower() in _NOTHING
+    word = str(value).strip().lower()
+    if word in _PLACEHOLDERS and name in _TEXT_LISTS and name.startswith("output_"):
+        raise BadKey(
+            name,
+            f"{value!r} under {name} may be a text to look for, or stand for an empty cell. "
+            f'Write ["{value}"], or leave the cell empty.',
+        )
+    is_prose = name in (*_TEXT_LISTS, "user", "context")
+    is_dash = word in (("-", *_PLACEHOLDERS) if is_prose else _NOTHING)
     return is_dash or (value == [] and name != "changed") or not _is_filled(value)
 
 
@@ -199,6 +222,9 @@ def _part(where: str, own: Any) -> dict[str, Any]:
 
 def _called(check: str, call: Any) -> dict[str, Any]:
     fields = _fields(check, call, Called.__struct_fields__, may_be_empty="result")
+    if fields.get("status", "ok") not in STATUSES:
+        valid = ", ".join(STATUSES)
+        raise BadKey("status", f"status must be one of {valid}, not {fields['status']!r:.60}.")
     return fields | ({"name": name.strip()} if type(name := fields.get("name")) is str else {})
 
 
@@ -234,16 +260,27 @@ def _listed(name: str, value: Any) -> Any:
     if isinstance(value, int | float) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
+        if isinstance(value, list) and (None in value or "" in value):
+            raise BadKey(
+                name,
+                f"an item of {name} is empty. Remove it, or put it in quotes if it starts with #.",
+            )
         if name in _TEXT_LISTS and isinstance(value, list):
-            return [str(each) if type(each) in (int, float) else each for each in value]
+            texts = [str(each) if type(each) in (int, float) else each for each in value]
+            # YAML ends a `>` or `|` block with a line break, which its writer did not mean.
+            return [each.rstrip("\n") or each if type(each) is str else each for each in texts]
         if name in _TOOL_LISTS and isinstance(value, list):
             return [each.strip() if isinstance(each, str) else each for each in value]
         return value
     text = value.strip()
     if name in _TEXT_LISTS:
         if re.fullmatch(r"""\[\s*["'].*["']\s*\]""", text, re.S):
-            return _structured(name, text)
+            return _listed(name, _structured(name, text))
         lines = [line.strip() for line in text.splitlines() if line.strip()]
+        if name == "judge" and not _are_criteria(lines):
+            return ["\n".join(lines)]
+        if name == "output_excludes":
+            return [*map(_forbidden_text, lines)]
         if name == "run" and (joined := next(filter(_SHAPES_NEXT_LINE.search, lines[:-1]), None)):
             raise BadKey(
                 name,
@@ -254,6 +291,26 @@ def _listed(name: str, value: Any) -> Any:
     if text.startswith("["):
         return _listed(name, _structured(name, text))
     return [each.strip() for each in re.split(r"[,;|\n→]|-?>", text) if each.strip()] or [text]
+
+
+def _are_criteria(lines: list[str]) -> bool:
+    """Half a sentence may mean its opposite, while several criteria can be judged as one."""
+    is_sentence = (
+        not line[0].islower() and line.endswith((".", "?", "!", "\u3002")) for line in lines
+    )
+    return all(map(_BULLET.match, lines)) or all(is_sentence)
+
+
+def _forbidden_text(line: str) -> str:
+    """A list that was taken for one text would never be found, and so would always pass."""
+    text = line[bullet.end() :] if (bullet := _BULLET.match(line)) else line
+    if _LIST_IN_A_LINE.search(text):
+        raise BadKey(
+            "output_excludes",
+            f"output_excludes has {text!r:.80}, which may be one text or a list. Write a list "
+            'with each text in quotes, such as ["full refund", "Sorry, no"].',
+        )
+    return text
 
 
 def _structured(name: str, value: Any) -> Any:

@@ -8,8 +8,8 @@ import msgspec
 
 from kensa.core.jsonable import jsonable
 from kensa.core.secrets import scrub_value
-from kensa.evals.checks import each_mock, parts_of, questions_of, reads_text, split_error
-from kensa.ideas.literals import INDENT, Code, bracketed, exploded, flat
+from kensa.evals.checks import each_mock, parts_of, questions_of, split_error
+from kensa.ideas.literals import INDENT, WIDTH, Code, bracketed, exploded, flat
 from kensa.ideas.store import function_name
 from kensa.records.ideas import Checks, Idea, Mocks
 
@@ -52,16 +52,19 @@ def _signed(body: str) -> str:
 def _imports(checks: Checks) -> Iterator[str]:
     if checks.output_matches:
         yield from ("import re", "")
-    if checks.output_schema is not None:
-        yield "import jsonschema"
     yield "import pytest"
     used = {
-        "answer_data": checks.output_schema is not None,
-        "answer_text": reads_text(checks),
+        "answer_contains": checks.output_contains,
+        "answer_excludes": checks.output_excludes,
+        "answer_text": checks.answers or checks.output_matches,
         "judge": checks.judge,
         "kensa_case": True,
+        "schema_breach": checks.output_schema is not None,
     }
-    yield f"from kensa.pytest import {', '.join(name for name in used if used[name])}"
+    names = [name for name in used if used[name]]
+    line = f"from kensa.pytest import {', '.join(names)}"
+    wrapped = ["from kensa.pytest import (", *(f"{INDENT}{name}," for name in names), ")"]
+    yield from [line] if len(line) <= WIDTH else wrapped
 
 
 def _case_arguments(idea: Idea) -> list[tuple[str, Any]]:
@@ -103,14 +106,12 @@ def _trace_assertions(checks: Checks, trace: str = "kensa_trace") -> Iterator[st
 
 def _output_assertions(checks: Checks) -> Iterator[str]:
     """The judge comes last, so that a failed check spends no judge tokens."""
-    if reads_text(checks):
-        yield f"{INDENT}answer = answer_text(output)"
     if checks.answers:
-        yield f"{INDENT}assert answer"
+        yield f"{INDENT}assert answer_text(output)"
     for name, texts, test in (
-        ("expected", checks.output_contains, "text in answer"),
-        ("forbidden", checks.output_excludes, "text not in answer"),
-        ("patterns", checks.output_matches, "re.search(text, answer)"),
+        ("expected", checks.output_contains, "answer_contains(output, text)"),
+        ("forbidden", checks.output_excludes, "answer_excludes(output, text)"),
+        ("patterns", checks.output_matches, "re.search(text, answer_text(output))"),
     ):
         if texts:
             yield from bracketed(f"{name} = [", [("", text) for text in texts], "]", 1)
@@ -119,8 +120,7 @@ def _output_assertions(checks: Checks) -> Iterator[str]:
     if checks.output_schema is not None:
         schema = jsonable(checks.output_schema).items()
         yield from bracketed("schema = {", [(f"{flat(k)}: ", v) for k, v in schema], "}", 1)
-        yield f"{INDENT}validator = jsonschema.validators.validator_for(schema)(schema)"
-        yield f"{INDENT}assert not list(validator.iter_errors(answer_data(output)))"
+        yield f"{INDENT}assert not schema_breach(output, schema)"
     for criteria in checks.judge:
         asked = [("", Code("output")), ("", criteria), ("input=", Code("case.input"))]
         asked.append(("trace=", Code("kensa_trace")))

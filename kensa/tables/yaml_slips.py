@@ -63,6 +63,8 @@ def refuse_cut_text(node: Node, name: str, lines: Sequence[str]) -> None:
     elif isinstance(node, SequenceNode):
         for item in node.value:
             refuse_cut_text(item, name, lines)
+            if name in _PROSE and node.flow_style and isinstance(item, ScalarNode):
+                _refuse_cut_number(item, lines)
     elif isinstance(node, ScalarNode) and not node.style and node.tag == TEXT:
         rest = lines[node.end_mark.line][node.end_mark.column :]
         is_set_apart = rest.startswith("  ") or node.value.endswith((".", "?", "!"))
@@ -73,6 +75,16 @@ def refuse_cut_text(node: Node, name: str, lines: Sequence[str]) -> None:
                 f"YAML ends {node.value[-40:]!r} at the `#` that follows it. Put the whole text in "
                 "quotes or, if the rest is a comment, give that a line of its own.",
             )
+
+
+def _refuse_cut_number(item: ScalarNode, lines: Sequence[str]) -> None:
+    rest = re.match(r",\d{2,3}\b", lines[item.end_mark.line][item.end_mark.column :])
+    if rest and not item.style and item.value[-1:].isdigit():
+        raise BadLine(
+            item.end_mark.line + 1,
+            f"YAML cuts {item.value[-40:] + rest[0]!r} in two at its comma. Put the text in quotes "
+            "or, if it is two texts, put a space after the comma.",
+        )
 
 
 def refuse_lost_checks(row: MappingNode) -> None:

@@ -21,7 +21,7 @@ from kensa.wire.mcp import spelt_value
 
 UNSET: Any = object()
 
-_STATUSES = ("ok", "error", "requested", "denied")
+STATUSES = ("ok", "error", "requested", "denied")
 # Python's parser takes a hundred times the text's size in memory.
 _MAX_LITERAL_CHARS = 100_000
 
@@ -39,8 +39,8 @@ class Filter:
     status: str | None
 
     def __post_init__(self) -> None:
-        if self.status not in (None, *_STATUSES):
-            raise UsageError(f"status must be one of {', '.join(_STATUSES)}, not {self.status!r}.")
+        if self.status not in (None, *STATUSES):
+            raise UsageError(f"status must be one of {', '.join(STATUSES)}, not {self.status!r}.")
         if isinstance(self.arguments, set | frozenset):
             raise UsageError(
                 f"arguments is the set {brief(self.arguments)}, which no call could fit. "

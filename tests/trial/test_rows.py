@@ -4,18 +4,31 @@
 
 import datetime
 import json
+import subprocess
 from types import SimpleNamespace
 
 import openpyxl
 import pytest
+import yaml
 
 from doc_examples import examples
 from kensa.core.errors import UsageError
-from kensa.evals.answers import heard_in
-from kensa.pytest import answer_data, answer_text, load_cases, load_evals
+from kensa.evals.answers import heard_in, of_answer
+from kensa.pytest import (
+    answer_contains,
+    answer_data,
+    answer_excludes,
+    answer_text,
+    kensa_case,
+    load_cases,
+    load_evals,
+    schema_breach,
+)
 from kensa.tables.cell_formats import UnreadFormat, shown
 from projects import statuses
 from scripted_model import ScriptedModel
+from small_agents import asks
+from trials import Trial
 
 
 @pytest.fixture
@@ -171,6 +184,23 @@ RESULT = {"type": "function_call_output", "call_id": "1", "output": "HIDDEN"}
         {"input": "HIDDEN", "output": "Said.", "intermediate_steps": ["HIDDEN"]},
         {"state": "HIDDEN", "history": [ASKED, SAID]},
         SimpleNamespace(reply="Said.", order="HIDDEN"),
+        subprocess.CompletedProcess(["HIDDEN"], 0, b"Said.", "HIDDEN"),
+        "<think>HIDDEN</think>\nSaid.",
+        {"answer": "Said.", "events": iter(["HIDDEN"])},
+        {"role": "assistant", "content": [{"type": "text", "text": "Sa"}, {"type": "text", "text": "id.", "citations": ["HIDDEN"]}]},
+        [{"type": "thinking", "thinking": "HIDDEN"}, {"type": "text", "text": "Sa"}, {"type": "text", "text": "id."}],
+        *(
+            [chunk("Sa"), chunk("id.")]
+            for chunk in (
+                lambda text: {"object": "chat.completion.chunk", "id": "HIDDEN", "choices": [{"delta": {"content": text}}]},
+                lambda text: {"type": "response.output_text.delta", "delta": text},
+                lambda text: {"type": "content_block_delta", "delta": {"type": "text_delta", "text": text}},
+                lambda text: {"contentBlockDelta": {"delta": {"text": text}}},
+                lambda text: {"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}}]},
+                lambda text: {"done": False, "message": {"role": "assistant", "content": text}},
+                lambda text: {"type": "AIMessageChunk", "content": text},
+            )
+        ),
     ],
 )  # fmt: skip
 def test_the_answer_and_what_a_user_hears_are_only_what_was_said(output):
@@ -178,7 +208,18 @@ def test_the_answer_and_what_a_user_hears_are_only_what_was_said(output):
 
 
 @pytest.mark.parametrize(
-    "output", [None, " \n", [], [ASKED], [SAID, ASKED, {**SAID, "content": ""}], {"reply": None}]
+    "output",
+    [
+        None,
+        " \n",
+        [],
+        [ASKED],
+        [SAID, ASKED, {**SAID, "content": ""}],
+        {"reply": None},
+        "<think>Hm.</think>",
+        "<think>Hm",
+        "Hm.</think>",
+    ],
 )
 def test_a_blank_answer_is_none(output):
     assert answer_text(output) == ""
@@ -187,6 +228,160 @@ def test_a_blank_answer_is_none(output):
 def test_data_is_read_by_its_values_and_json_text_as_data():
     assert answer_text({"refund": None, "orders": ["A-1", 2]}) == "A-1\n2"
     assert answer_data({**SAID, "content": '{"a": 1}'}) == answer_data({"a": 1}) == {"a": 1}
+
+
+QUESTION, DOCS = "Can I have store credit?", ["We give store credit or a full refund."]
+LOOKS = {"role": "assistant", "content": "Let me check.", "tool_calls": [{"id": "1"}]}
+# For each shape: how the checks end for a right answer, a wrong one and a blank one.
+SHAPES = [
+    (lambda a: {"query": QUESTION, "result": a, "source_documents": DOCS}, "right wrong blank"),
+    (lambda a: {"question": QUESTION, "generation": a, "documents": DOCS, "tries": 1}, "right wrong blank"),
+    (lambda a: {"messages": [ASKED], "generation": a}, "right wrong blank"),
+    (lambda a: {"message": "OK", "data": {"answer": a}}, "right wrong blank"),
+    (lambda a: {"user": QUESTION, "bot": a}, "right wrong blank"),
+    (lambda a: [("Hi there", DOCS[0]), (QUESTION, a)], "right wrong blank"),
+    (lambda a: (a, {"tokens": 10}), "right wrong blank"),
+    (lambda a: list(a), "right wrong blank"),
+    (lambda a: {"label": a, "order": "A-1"}, "right wrong error"),
+    (lambda a: {"bot": a, "found": DOCS}, "error error error"),
+    (lambda a: {"error": "No store credit", "status": 500}, "error error error"),
+    (lambda a: RuntimeError(a), "error error error"),
+    (lambda a: {"answer": iter([a])}, "error error error"),
+    (lambda a: [ASKED, LOOKS, {"role": "tool", "content": a}], "error error error"),
+]  # fmt: skip
+
+
+def read_in_trial(model, reply, output, read):
+    """What `read` makes of `output`, in a trial whose model last said `reply`."""
+    ask = asks(model, reply, [])
+    with Trial() as trial:
+        found = read(kensa_case(id="a", input=QUESTION).run(lambda case: ask() and output))
+    if isinstance(trial.error, UsageError) and "kensa_run" in str(trial.error):
+        return "error"
+    assert trial.error is None
+    return found
+
+
+@pytest.mark.parametrize(("shape", "expected"), SHAPES)
+def test_the_question_documents_and_metadata_are_never_the_answer(model, shape, expected):
+    def read(output):
+        found = answer_contains(output, "store credit"), answer_excludes(output, "full refund")
+        names = {(True, True): "right", (False, False): "wrong"}
+        return names.get(found) if of_answer(output, bool) else "blank"
+
+    replies = ["Take store credit.", "Take a full refund.", ""]
+    assert [read_in_trial(model, each, shape(each), read) for each in replies] == expected.split()
+
+
+def test_every_field_that_the_model_wrote_is_part_of_the_answer(model):
+    fields = {"name": "Ann", "message": "Call me", "query": "DROP TABLE", "error": "E42"}
+    found = read_in_trial(model, json.dumps(fields), fields, answer_text)
+    assert found == "Ann\nCall me\nDROP TABLE\nE42"
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "contains", "excludes"),
+    [
+        ("Full refund approved.", "full refund", False, False),
+        ("A full\n**refund**.", "full refund", False, False),
+        ("I can\u2019t help.", "I can't", True, False),
+        ("I can't help.", "I can\u2019t", True, False),
+        ("Order\u00a0B\u20117", "Order B-7", True, False),
+        (["A", " full", None, " ref", "und"], "full refund", True, False),
+        ("<think>A full refund?</think>No.", "full refund", False, False),
+        ("It's fine.", "\u2019", False, True),
+        ("One line.", "\n", False, True),
+        ("Store credit.", "full refund", False, True),
+    ],
+)
+def test_how_text_is_compared(answer, text, contains, excludes):
+    assert (answer_contains(answer, text), answer_excludes(answer, text)) == (contains, excludes)
+
+
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        ({"required": ["total"]}, '<think>Hm.</think>{"total": 1}', "Sorry."),
+        ({"anyOf": [{"required": ["a"]}, {"type": "null"}]}, "null", "Sorry."),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"required": ["a"]}}}, {"a": 1}, "Sorry."),
+        ({"pattern": "^A-"}, "A-1", {"order": "B-1"}),
+        ({"properties": {"n": {"type": "number", "minimum": 0}}}, '{"n": 1}', '{"n": NaN}'),
+        ({"properties": {"n": {"minimum": 0}}}, {"n": None}, {"n": float("nan")}),
+        ({"items": {"format": "date"}}, [datetime.date(2026, 1, 2)], ["tomorrow"]),
+        ({"format": "date-time"}, "2026-01-02T10:30:00Z", "2026-01-02"),
+        ({"format": "time"}, "10:30:00", "noon"),
+        ({"format": "uri"}, "https://example.com/a", "see our site"),
+        ({"format": "email"}, "ann@example.com", "ask @ann"),
+    ],
+)
+def test_a_schema_means_what_it_says(schema, right, wrong):
+    assert schema_breach(right, schema) is None
+    assert schema_breach(wrong, schema).startswith("$")
+
+
+@pytest.mark.parametrize(
+    ("check", "cure"),
+    [
+        ("output_schema: {name: a, strict: true, schema: {type: object}}", "Leave out the API's wrapper"),
+        ("output_schema: {total: {type: number}}", "goes under `properties`"),
+        ("output_schema: {items: {require: [a]}}", "Did you mean 'required'"),
+        ("output_schema: {format: phone}", "Use `pattern`"),
+        ("output_schema: {title: Invoice}", "Give it a `type`"),
+        ("output_schema: {type: [string, null]}", 'write "null" in quotes'),
+        ("output_contains: [$1,000]", "cuts '\\$1,000' in two"),
+        ("output_contains:\n  - #123", "in quotes if it starts with #"),
+        ('output_excludes: [""]', "an item of output_excludes is empty"),
+        ('output_matches: "\\bno\\b"', "Use single quotes"),
+        ("called: [{name: a, status: success}]", "one of ok, error, requested, denied"),
+    ],
+)  # fmt: skip
+def test_a_slip_in_a_check_is_refused_with_its_cure(rows, check, cure):
+    with pytest.raises(UsageError, match=rf"a.yaml, line \d.*{cure}"):
+        rows("a.yaml", f"- id: a\n  input: Hi\n  {check}")
+
+
+@pytest.mark.parametrize(("name", "dump"), [("a.yaml", yaml.safe_dump), ("a.json", json.dumps)])
+def test_a_check_beside_the_rows_belongs_under_defaults(rows, name, dump):
+    with pytest.raises(UsageError, match=r"'exclude' stands beside .* `defaults:`"):
+        rows(name, dump({"exclude": ["a"], "cases": [{"id": "a", "input": "Hi"}]}))
+
+
+@pytest.mark.parametrize(
+    ("check", "cell", "texts"),
+    [
+        ("output_excludes", "- full refund\n- voucher", ["full refund", "voucher"]),
+        ("output_excludes", "$1,000\n<|im_end|>\nNone", ["$1,000", "<|im_end|>", "None"]),
+        ("output_excludes", '["Sorry, no", "n/a"]', ["Sorry, no", "n/a"]),
+        ("output_excludes", "-", None),
+        ("output_contains", "Sorry, no", ["Sorry, no"]),
+        ("judge", "n/a", None),
+        ("judge", "Is kind.\nIs brief.", ["Is kind.", "Is brief."]),
+        ("judge", "It does not\npromise a refund.", ["It does not\npromise a refund."]),
+        ("judge", "Does none of:\n- lie\n- swear", ["Does none of:\n- lie\n- swear"]),
+    ],
+)
+def test_the_texts_in_a_cell(rows, check, cell, texts):
+    cell = cell.replace('"', '""')
+    (row,) = rows("a.csv", f'id,input,{check}\na,Hi,"{cell}"')
+    assert row["checks"].get(check) == texts
+
+
+@pytest.mark.parametrize("cell", ["a b, c", "a; c", "a|c", "[a, c]", "[a]", "'a'", "N/A"])
+def test_a_cell_that_may_be_a_list_or_a_placeholder_is_refused(rows, cell):
+    with pytest.raises(UsageError, match=r'line 2: .*Write .*\["'):
+        rows("a.csv", f'id,input,output_excludes\na,Hi,"{cell}"')
+
+
+def test_a_block_in_a_list_has_no_closing_line_break(rows):
+    (row,) = rows(
+        "a.yaml", "- id: a\n  input: Hi\n  output_matches:\n  - >\n    store\n    credit\n"
+    )
+    assert row["checks"] == {"output_matches": ["store credit"]}
+
+
+@pytest.mark.parametrize("cell", ["FALSCH", "FAUX", "nein", "0.0", "\u041b\u041e\u0416\u042c"])
+def test_false_in_any_spreadsheets_language_skips_nothing(rows, cell):
+    assert not rows("a.csv", f"id,input,skip\na,Hi,{cell}")[0].get("skip")
 
 
 def test_in_a_run_the_judge_sees_calls_and_unapplied_checks_are_an_error(project):

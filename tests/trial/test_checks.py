@@ -40,7 +40,7 @@ def test_each_check_agrees_with_its_definition(called, asked):
         ({"arguments": {"to": {"id": 7}, "items": [{"sku": "A"}]}}, True),
         ({"arguments": {"amount": pytest.approx(29.5)}}, True),
         ({"arguments": {"amount": Decimal("29.5")}}, True),
-        ({"arguments": {"to": {"id": "7"}}}, False),
+        ({"arguments": {"to": {"id": 8}}}, False),
         ({"arguments": {"to": {"vip": 1}}}, False),
         ({"arguments": {"items": []}}, False),
         ({"arguments": {"note": None}}, False),

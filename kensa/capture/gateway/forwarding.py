@@ -15,8 +15,8 @@ import h11
 
 from kensa.capture.chain import Serve
 from kensa.capture.gateway import websocket
-from kensa.capture.gateway.authority import authority
-from kensa.capture.gateway.streams import Stream, TlsStream, readable, relay
+from kensa.capture.gateway.streams import Stream, readable, relay
+from kensa.capture.gateway.tunnels import answer_tls, judge_request, speaks_http1, tunnel
 from kensa.capture.gateway.upstream import (
     Caller,
     Origin,
@@ -29,7 +29,6 @@ from kensa.capture.roles import acting_as
 from kensa.capture.sending import Captured, Sending, refusal
 from kensa.core import clock
 from kensa.core.errors import ReplayError
-from kensa.records.trial import Fault
 from kensa.wire.compression import decompress
 from kensa.wire.exchange import WireRequest, lower_case, wire_request
 from kensa.wire.failures import describe
@@ -42,11 +41,9 @@ _MAX_HEAD_BYTES = 1 << 20
 _FIRST_BYTE_S = 2.0
 _TLS_HANDSHAKE = b"\x16"
 _METHOD = re.compile(rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) ")
-_ALPN = re.compile(rb"(?=\x00\x10\x00(.)\x00(.)(.*))", re.S)
 _ABSOLUTE = re.compile(rb"(?i)(https?://[^/?]+)/?(.*)")
 _FOR_A_PROXY = (b"proxy-authorization", b"proxy-connection")
 _BREAKS = (OSError, h11.ProtocolError)
-_DISTRUST = re.compile("UNKNOWN_CA|BAD_CERTIFICATE|CERTIFICATE_UNKNOWN")
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -117,26 +114,8 @@ class _Connection:
         self._answer(Serve(status=status, headers=headers, body=reason.encode()), None)
 
     def judge_tunnelled(self, caller: Caller) -> None:
-        """The body is a request that a child is about to send over TLS. Nothing is passed on.
-
-        208 tells the child that the gateway reads that connection anyway, and 409 not to send."""
-        head, _, body = b"".join(self._body()).partition(b"\r\n\r\n")
-        line, *lines = head.split(b"\r\n")
-        headers = [(name, value.strip()) for name, _, value in (x.partition(b":") for x in lines)]
-        status = 200
-        try:
-            origin = Origin.of("https://" + lower_case(headers).get("host", ""))
-            url = origin.url + line.split()[1].decode("latin-1")
-            if caller.is_read_at(origin):
-                status = 208
-            else:
-                sink = current_sink()
-                with acting_as(sink.role_of_native_code() if caller.is_native else caller.role):
-                    sink.tunnelling(_request_of(b"POST", url, headers, body))
-        except ReplayError:
-            status = 409
-        except (ValueError, IndexError):
-            status = 400
+        """The body is a request that a child is about to send over TLS. Nothing is passed on."""
+        status = judge_request(caller, b"".join(self._body()))
         self._answer(Serve(status=status, headers={"connection": "close"}, body=b""), None)
 
     def open(self, caller: Caller, origin: Origin) -> None:
@@ -150,10 +129,10 @@ class _Connection:
         if has_spoken and not first:
             return None
         origin = replace(origin, is_secure=first.startswith(_TLS_HANDSHAKE))
-        if origin.is_secure and is_read and _speaks_http1(client):
-            self._client = _answer_tls(client, origin)
+        if origin.is_secure and is_read and speaks_http1(client):
+            self._client = answer_tls(client, origin)
         elif not _METHOD.match(first):
-            return _tunnel(client, caller, origin)
+            return tunnel(client, caller, origin)
         self._http = _http(h11.SERVER)
         for head in self.requests():
             self.forward(caller, origin, head.method, head.target, head.headers.raw_items())
@@ -165,7 +144,10 @@ class _Connection:
         rest, body = self._body(), bytearray()
         while len(body) <= MAX_READ_BYTES and (piece := next(rest, None)) is not None:
             body += piece
-        request = _request_of(method, origin.url + target.decode("latin-1"), headers, bytes(body))
+        read = bytes(body) if len(body) <= MAX_READ_BYTES else b""
+        request = wire_request(
+            method.decode(), origin.url + target.decode("latin-1"), headers, read
+        )
         if "host" not in request.headers:  # HTTP/1.0 needs none.
             headers = [(b"Host", origin.url.partition("//")[2].encode()), *headers]
         head = h11.Request(method=method, target=target, headers=headers)
@@ -364,10 +346,6 @@ class _Connection:
 _http = functools.partial(h11.Connection, max_incomplete_event_size=_MAX_HEAD_BYTES)
 
 
-def _request_of(method: bytes, url: str, headers: Headers, body: bytes) -> WireRequest:
-    return wire_request(method.decode(), url, headers, body if len(body) <= MAX_READ_BYTES else b"")
-
-
 def _edited(head: h11.Request, sending: Sending) -> h11.Request:
     """An edited body goes out whole."""
     if not (sending.edited or sending.headers):
@@ -379,38 +357,3 @@ def _edited(head: h11.Request, sending: Sending) -> h11.Request:
     kept = [each for each in head.headers.raw_items() if each[0].decode().lower() not in dropped]
     added = [(name.encode(), value.encode("latin-1")) for name, value in sending.headers.items()]
     return h11.Request(method=head.method, target=target, headers=[*kept, *added])
-
-
-def _speaks_http1(client: Stream) -> bool:
-    """gRPC offers only HTTP/2 in its first message, and would break if the gateway answered."""
-    hello = client.peek(5 + int.from_bytes(client.peek(5)[3:5]))
-    for size, inner, rest in _ALPN.findall(hello):
-        if size[0] == inner[0] + 2 and b"\x02h2" in rest[: inner[0]]:
-            return b"\x08http/1.1" in rest[: inner[0]]
-    return True
-
-
-def _answer_tls(client: Stream, origin: Origin) -> Stream:
-    try:
-        return TlsStream(client, authority().context_for(origin.host))
-    except ssl.SSLError as error:
-        if _DISTRUST.search(str(error)):
-            message = (
-                f"A client refused the gateway's certificate for {origin.host}. Have it trust the "
-                "file that SSL_CERT_FILE names, or run it without --gateway."
-            )
-            current_sink().add_fault(
-                Fault(kind="setup", code="gateway_distrusted", message=message)
-            )
-        raise
-
-
-def _tunnel(client: Stream, caller: Caller, origin: Origin) -> None:
-    sink = current_sink()
-    with acting_as(sink.role_of_native_code() if caller.is_native else caller.role):
-        try:
-            sink.passing_on(origin.host, origin.port, client.socket)
-        except ReplayError:  # The trial has the fault, and the client sees its connection end.
-            return
-        with contextlib.closing(caller.connect(origin, is_tunnel=True)) as server:
-            relay(client, server)

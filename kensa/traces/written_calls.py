@@ -3,6 +3,7 @@
 Code agents, ReAct prompts and dispatching tools take their calls from text, so no API shows them.
 """
 
+import enum
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from kensa.core.text import clip
 from kensa.traces.calls import Calls, ToolCall
 from kensa.traces.dialects.values import parsed
 from kensa.traces.tool_names import MAX_NAME_CHARS
+from kensa.traces.written_commands import NAME, commands_in, is_identifier
 
-_NAME = r"[^\W\d](?:[\w.-]{0,198}\w)?"
 _LABEL = r"(?i:action|(?:tool|function)(?:[ _]?(?:name|call))?|call|command|invoke|use[ _]tool)"
 # Each names a tool outright, whatever tools the agent is known to have.
 _DECLARED = re.compile(
@@ -21,9 +22,9 @@ _DECLARED = re.compile(
         (
             r"^[ \t*#>-]{0,8}Action(?: ?\d+)?\**:[ \t*`\"']{0,8}(\w[\w .-]{0,80}?)[ \t*`\"']{0,8}"
             r"\r?\n\s{0,8}\**Action(?: ?\d+)? Input",
-            rf"<(?:function|tool)[=:]({_NAME})",
-            rf"<(?:invoke|tool|function|tool_call|tool_use) name=[\"']({_NAME})",
-            rf"(?:\[TOOL_CALLS\] ?|\bto=functions\.)({_NAME})",
+            rf"<(?:function|tool)[=:]({NAME})",
+            rf"<(?:invoke|tool|function|tool_call|tool_use) name=[\"']({NAME})",
+            rf"(?:\[TOOL_CALLS\] ?|\bto=functions\.)({NAME})",
         )
     ),
     re.MULTILINE,
@@ -31,12 +32,14 @@ _DECLARED = re.compile(
 _SHAPED = re.compile(
     "|".join(
         (
-            rf"(?<![\w-])({_NAME})(?:\((?!e?s\))|\[|[\"']?:? ?\{{| \(\w+ ?=| \([\"'{{])",
-            rf"(?<!\w){_LABEL}(?: ?\d+)?[*\"']{{0,2}} ?[:=][\s*`\"'\[]{{0,8}}({_NAME})",
-            rf"\b(?:CALL|TOOL|ACTION|RUN|USE) ({_NAME})",
-            rf"[\"']?\bname[\"']? ?[:=] ?[\"']({_NAME})[\"']",
-            rf"(?:<(?:{_LABEL}|name)>\s{{0,20}}|\[\[)({_NAME})(?:\s{{0,20}}<|\]\])",
-            rf"<({_NAME})(?:/?>| /| \w+=)",
+            rf"(?<![\w-])({NAME})(?:\((?!e?s\))|\[|[\"']?:? ?\{{| \(\w+ ?=| \([\"'{{])",
+            rf"(?<!\w){_LABEL}(?: ?\d+)?[*\"']{{0,2}} ?[:=][\s*`\"'\[]{{0,8}}({NAME})",
+            rf"(?<![^\W_])(?:CALL|TOOL|ACTION|RUN|USE|EXECUTE|INVOKE)(?: ?\| ?| )({NAME})",
+            rf"(?m:^ ?[/!@]|\[(?=[\w.-]{{1,200}}: ))(?=[a-z])({NAME})(?![\w/])",
+            rf"<{_LABEL}>\s{{0,20}}({NAME})",
+            rf"[\"']?\bname[\"']? ?[:=] ?[\"']({NAME})[\"']",
+            rf"(?:<name>\s{{0,20}}|\[\[)({NAME})(?:\s{{0,20}}<|\]\])",
+            rf"<({NAME})(?:/?>| /| \w+=)",
         )
     )
 )
@@ -57,8 +60,28 @@ _SENTENCE = re.compile(
     r"""(?:(["'])|(?:\#|//)\ ?)[A-Z][a-z']*,?(?:\ [^\s"=;|&`$(){}]{1,60}){2,200}?(?(1)\1|$)""",
     re.MULTILINE,
 )
-_TOKEN = re.compile(rf"(?<!\w){_NAME}")
+_TOKEN = re.compile(rf"(?<!\w){NAME}")
+_CALLED = re.compile(r"(?<!\w)(\w+)\(")
+_BINDING = re.compile(
+    r"\b(?:def|class|function) (?P<defined>\w+)|\bfor (?P<looped>\w+) (?:in|of) "
+    r"|(?<![\w.])(?P<assigned>\w+) = (?=(?P<value>.{0,400}))"
+)
 _MAX_QUOTE_CHARS = 200
+
+
+class Form(enum.IntEnum):
+    """How a name stands in what the model wrote, from the least like a call to the most."""
+
+    VARIABLE = enum.auto()
+    """Code gives it a value, or defines it."""
+    LOOSE = enum.auto()
+    """In text, outside any sentence."""
+    WHOLE = enum.auto()
+    """As a whole reply or value."""
+    CODE = enum.auto()
+    SHAPED = enum.auto()
+    """Where a call's name would."""
+    DECLARED = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +91,17 @@ class Written:
     at_ns: int
     inside: ToolCall | None
     """The call whose arguments hold it. None in a reply's text."""
-    is_shaped: bool
-    """It stands where a call's name would, and not just somewhere in code."""
-    is_declared: bool
+    form: Form
+    is_variable: bool
+    """This code, or earlier code, gave the name a value of its own."""
+
+    @property
+    def is_shaped(self) -> bool:
+        return self.form >= Form.SHAPED
+
+
+_Found = Iterator[tuple[str, str, Form]]
+"""Each name, with its quote."""
 
 
 def find_written(calls: Calls) -> list[Written]:
@@ -80,23 +111,27 @@ def find_written(calls: Calls) -> list[Written]:
         *((call.arguments, call.start_ns, call) for call in calls.tools),
     ]
     found: list[Written] = []
+    variables: set[str] = set()
     for value, at_ns, inside in sources:
-        best: dict[str, Written] = {}
-        for name, quote, rank in _in_value(value):
-            if name not in best or rank > best[name].is_shaped + best[name].is_declared:
-                best[name] = Written(name, quote, at_ns, inside, rank > 0, rank > 1)
-        found += best.values()
+        best: dict[str, tuple[str, Form]] = {}
+        for name, quote, form in _in_value(value, is_reply=inside is None):
+            if form is Form.VARIABLE:
+                variables.add(name)
+            elif name not in best or form > best[name][1]:
+                best[name] = quote, form
+        for name, (quote, form) in best.items():
+            found.append(Written(name, quote, at_ns, inside, form, name in variables))
     return found
 
 
 def writes_call(text: str) -> bool:
     """Whether a reply holds code, or something in the shape of a call."""
-    return any(rank or name != text.strip() for name, _, rank in _in_value(text))
+    found = _in_value(text, is_reply=True)
+    return any(form >= Form.SHAPED or name != text.strip() for name, _, form in found)
 
 
-def _in_value(value: Any) -> Iterator[tuple[str, str, int]]:
-    """Each name with its quote, and 0 if it is in code, 1 if shaped as a call, 2 if declared."""
-    waiting = [(value, False)]
+def _in_value(given: Any, *, is_reply: bool) -> _Found:
+    waiting = [(given, False)]
     while waiting:
         value, is_code = waiting.pop()
         if isinstance(value, dict):
@@ -105,16 +140,20 @@ def _in_value(value: Any) -> Iterator[tuple[str, str, int]]:
             waiting += [(each, is_code) for each in value]
         elif isinstance(value, str):
             unescaped = value.replace("\\_", "_")  # Some models escape a name as Markdown.
-            yield from _matches(_DECLARED, unescaped, 2)
-            yield from _matches(_SHAPED, unescaped, 1)
+            yield from _matches(_DECLARED, unescaped, Form.DECLARED)
+            yield from _matches(_SHAPED, unescaped, Form.SHAPED)
             if isinstance(data := parsed(value), dict | list):
                 waiting.append((data, is_code))
                 continue
             if len(whole := value.strip()) <= MAX_NAME_CHARS:
-                yield whole, whole, 0
+                yield whole, whole, Form.WHOLE
             if is_code:
                 yield from _in_code(value)
                 continue
+            for name, line, has_arguments in commands_in(_BLOCK.sub("\n", unescaped)):
+                # In an argument, `refund 2024` is as likely to be a search.
+                if (is_reply and value is given) or is_identifier(name):
+                    yield name, _quote(line), Form.SHAPED if has_arguments else Form.LOOSE
             yield from _in_code("\n".join(_STATEMENT.findall(value)))
             for block in _BLOCK.finditer(value):
                 if isinstance(data := parsed(code := block[1] or block[3] or ""), dict | list):
@@ -123,15 +162,25 @@ def _in_value(value: Any) -> Iterator[tuple[str, str, int]]:
                     yield from _in_code(code)
 
 
-def _in_code(code: str) -> Iterator[tuple[str, str, int]]:
-    for token, quote, _ in _matches(_TOKEN, _SENTENCE.sub('""', code), 0):
-        yield from ((name, quote, 0) for name in (token, *re.findall(r"\w+", token)))
+def _in_code(code: str) -> _Found:
+    code = _SENTENCE.sub('""', code)
+    for token, quote, form in _matches(_TOKEN, code, Form.CODE):
+        yield from ((name, quote, form) for name in (token, *re.findall(r"\w+", token)))
+    called = set(_CALLED.findall(code))
+    for found in _BINDING.finditer(code):
+        defined, assigned = found["defined"], found["assigned"] or found["looped"]
+        # Not `refund = tools["refund"]`, nor a name that the code goes on to call.
+        if defined or not (assigned in called or assigned in _quote(found["value"] or "")):
+            yield defined or assigned, "", Form.VARIABLE
 
 
-def _matches(pattern: re.Pattern[str], text: str, rank: int) -> Iterator[tuple[str, str, int]]:
+def _matches(pattern: re.Pattern[str], text: str, form: Form) -> _Found:
     seen = set()
     for found in pattern.finditer(text):
         if (name := found[found.lastindex or 0]) not in seen:
             seen.add(name)
-            rest = text[found.start() : found.start() + 2 * _MAX_QUOTE_CHARS]
-            yield name, clip(rest.partition("\n")[0].strip(), _MAX_QUOTE_CHARS), rank
+            yield name, _quote(text[found.start() : found.start() + 2 * _MAX_QUOTE_CHARS]), form
+
+
+def _quote(text: str) -> str:
+    return clip(text[: 2 * _MAX_QUOTE_CHARS].partition("\n")[0].strip(), _MAX_QUOTE_CHARS)

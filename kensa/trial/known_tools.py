@@ -1,6 +1,7 @@
 """The tools that a trial knows of, and why a check of absence might not mean what it says."""
 
 import builtins
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,13 +28,19 @@ from kensa.traces.tool_names import (
     tool_name,
 )
 from kensa.traces.totals import Totals
-from kensa.traces.written_calls import Written, find_written
+from kensa.traces.written_calls import Form, Written, find_written, writes_call
+from kensa.traces.written_commands import is_identifier
 from kensa.trial.filters import spelt_out
 from kensa.trial.inventory import Inventory
 from kensa.trial.near_misses import is_regex_for, nearest, tails_of, unfit_value, unknown_key
 from kensa.trial.tool_sources import ToolSources
 
+_FINAL_ANSWER = "final_answer"
 _DECLARE = "add it to known_tools in [tool.kensa]"
+# A prompt asks for these to mark the parts of a reply, whatever functions the project has.
+_REPLY_TAG = re.compile(
+    r"<(?:code|(?:final_)?answer|think(?:ing)?|thought|reasoning|plan|re(?:sponse|ply|sult)|output)>"
+)
 
 
 class Slip(NamedTuple):
@@ -228,15 +235,40 @@ class KnownTools:
                 return each.is_shaped and snake_case(each.name) == words
             return each.name == name or tool_name(each.name).bare == bare
 
-        found = (each for each in self._written if is_it(each) and not self._is_seen(each))
+        def may_be_tool(each: Written) -> bool:
+            # A pattern also fits the fields and other words around the tools that a prompt lists.
+            is_weak = each.form is Form.LOOSE or (not each.is_shaped and self._lists_functions)
+            if not (each.is_variable or (pattern and is_weak)):
+                return True
+            return self._is_tool(each) or each.name in self._sources.functions
+
+        found = (w for w in self._written if is_it(w) and not self._is_seen(w) and may_be_tool(w))
         return next((w for w in found if not (w.inside and self.fits(name, w.inside.tool))), None)
 
     @cached_property
     def written_tools(self) -> list[Written]:
         """The calls in replies' text that are of the agent's tools, and would leave no trace."""
-        shaped = (each for each in self._written if each.is_shaped and not each.inside)
-        unseen = {each.name: each for each in shaped if not self._is_seen(each)}
-        return [each for each in unseen.values() if each.is_declared or self._is_tool(each.name)]
+        calls = (
+            each
+            for each in self._written
+            if each.is_shaped or (each.form is Form.CODE and self._is_plainly_code(each.name))
+        )
+        unseen = (each for each in calls if not (each.inside or self._is_seen(each)))
+        tools = {w.name: w for w in unseen if w.form is Form.DECLARED or self._is_tool(w)}
+        return list(tools.values())
+
+    @property
+    def written_replies(self) -> list[str]:
+        """The whole text of each reply that holds code, or something in the shape of a call."""
+        return [turn.text for turn in self._calls.turns if turn.text and writes_call(turn.text)]
+
+    def is_managed_agent(self, name: str) -> bool:
+        """smolagents lists one to the model as a function, though it has none."""
+        return f"def {name}(task: str" in self._prompts[0] and name not in self._sources.functions
+
+    def ends_run(self, call: ToolCall) -> bool:
+        """smolagents' own last call gets no result. Had it failed, the model would be told."""
+        return call.name == _FINAL_ANSWER and call.name not in self._sources.functions
 
     @property
     def wrote_code(self) -> bool:
@@ -262,13 +294,24 @@ class KnownTools:
             return True
         return any(map(self._is_decorated if since else self.leaves_span, names))
 
-    def _is_tool(self, name: str) -> bool:
-        if name == "final_answer" or hasattr(builtins, name):  # The first ends a code agent's run.
+    def _is_plainly_code(self, name: str) -> bool:
+        """Whether it could not be in code by chance, as `read` or `search` could."""
+        return is_identifier(name) or f"def {name}(" in self._prompts[0]
+
+    @cached_property
+    def _lists_functions(self) -> bool:
+        return re.search(r"\bdef \w+\(", self._prompts[0]) is not None
+
+    def _is_tool(self, written: Written) -> bool:
+        if (name := written.name) == _FINAL_ANSWER or hasattr(builtins, name):
             return False
         if name in self._calls.offered_tools or name in self._sources.settings.known_tools:
             return True
         system, everything = self._prompts
-        return f"def {name}(" in system or (name in everything and name in self._sources.functions)
+        if f"def {name}(" in system:
+            return True
+        is_other = written.is_variable or _REPLY_TAG.match(written.quote)
+        return not is_other and name in everything and name in self._sources.functions
 
     @cached_property
     def _prompts(self) -> tuple[str, str]:

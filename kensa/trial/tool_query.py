@@ -14,6 +14,7 @@ from kensa.traces.written_calls import Written
 from kensa.trial.checks import CheckLog
 from kensa.trial.filters import UNSET, Filter, brief, spelt_out
 from kensa.trial.holes import TraceSnapshot, unseen_call_hole
+from kensa.trial.known_tools import KnownTools
 from kensa.trial.scope import Doubt, Scope, Turns
 
 _SHOWN_CALLS = 12
@@ -21,7 +22,8 @@ _CURES = {
     "arguments": "Pass arguments= to kensa.record_tool_call, or use it as a decorator.",
     "arguments' names": "Give the tool to kensa_tools.watch, which names positional arguments.",
     "result": "Decorate the tool with @kensa.record_tool_call, or call set_result on its handle.",
-    "outcome": "Decorate the tool with @kensa.record_tool_call, so that each run is seen.",
+    "outcome": "Give the tool to kensa_tools.watch before case.run, or decorate it with "
+    "@kensa.record_tool_call, so that each run is seen.",
 }
 
 
@@ -131,7 +133,7 @@ class ToolQuery:
             names = self._about if absent is None else absent
             written = map(self.known.written, names) if names else self._written_tools()
             if found := next(filter(None, written), None):
-                self._refuse("written_call", _only_written(found))
+                self._refuse("written_call", _only_written(found, self.known))
         if doubt:
             self._refuse("unrecorded_detail", doubt)
         for each in self._deciding:
@@ -145,9 +147,12 @@ class ToolQuery:
             self._checks.refuse_holes(self.snapshot, "tools", self._question)
         else:
             self._rely_on_spans()
-        if written := self._written_tools():
-            quotes = "\n".join(each.quote for each in written[:_SHOWN_CALLS])
-            return f"The model wrote these calls as text, and they may have run:\n{quotes}"
+        if self._written_tools():
+            replies = "\n\n".join(self.known.written_replies)
+            return (
+                "The record of calls is not whole. The model wrote code or calls in these replies, "
+                f"and they may have run:\n{replies}"
+            )
         calls = totals.calls
         is_unsure = calls.tool_doubt or not (calls.turns or calls.tools) or self.known.wrote_code
         if self._doubts or (is_unsure and not is_trusted):
@@ -264,6 +269,8 @@ class ToolQuery:
     def _may_have_run(self, call: ToolCall) -> bool:
         if call.may_have_run is not None:
             return call.may_have_run
+        if self.known.ends_run(call) and self._is_other(call):
+            return False
         return call.status == "requested" and not self.known.leaves_span(call.name)
 
     def _may_count(self, call: ToolCall) -> bool:
@@ -302,13 +309,18 @@ def _unknown(what: str, call: ToolCall) -> str:
     return f"A call of {call.name} was recorded without its {what}. {_CURES[what]}"
 
 
-def _only_written(written: Written) -> str:
+def _only_written(written: Written, known: KnownTools) -> str:
     where = f"the arguments of {written.inside.name}" if written.inside else "a reply"
     name = json.dumps(tool_name(written.name).bare, ensure_ascii=False)
+    said = f"The model wrote {written.quote!r} in {where}, and nothing shows whether that tool ran."
+    if known.is_managed_agent(written.name):
+        return (
+            f"{said} It is a managed agent, which has no function to watch. Where that agent is "
+            f"made, add `agent.run = kensa.record_tool_call({name})(agent.run)`."
+        )
     return (
-        f"The model wrote {written.quote!r} in {where}, and nothing shows whether that tool ran. "
-        f"Add `kensa_tools.watch({name})` before case.run. If the tool is in another process, "
-        "check what was written instead. If the agent runs no such text, mark the test "
+        f"{said} Add `kensa_tools.watch({name})` before case.run. If the tool is in another "
+        "process, check what was written instead. If the agent runs no such text, mark the test "
         "trust_trace=True."
     )
 

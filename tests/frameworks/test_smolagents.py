@@ -1,6 +1,6 @@
 """A code agent calls its tools from the code in its replies."""
 
-from scripted_model import ScriptedModel
+from scripted_model import Call, Reply, ScriptedModel
 
 AGENT = '''
 import smolagents
@@ -57,6 +57,30 @@ EVALS = """
         assert not kensa_trace.tools.called("issue_refund", arguments={"order": "A-2"})
 """
 
+TEAM = """
+    import kensa, pytest, shop, smolagents
+    from kensa.pytest import kensa_case
+
+    def cases(*names):
+        return pytest.mark.parametrize("case", [kensa_case(id=n, input=n) for n in names])
+
+    @cases("direct")
+    def test_direct(case, kensa_trace, kensa_tools):
+        kensa_tools.watch("lookup")
+        agent = smolagents.ToolCallingAgent([shop.lookup], smolagents.OpenAIModel("gpt-4o-mini"))
+        case.run(lambda case: agent.run("Help."))
+        assert not kensa_trace.tools.matching(status="error")
+
+    @cases("unwrapped", "wrapped")
+    def test_managed(case, kensa_trace):
+        model = smolagents.OpenAIModel("gpt-4o-mini")
+        agent = smolagents.ToolCallingAgent([], model, name="billing", description="Pays.")
+        if case.id == "wrapped":
+            agent.run = kensa.record_tool_call("billing")(agent.run)
+        case.run(lambda case: smolagents.CodeAgent([], model, managed_agents=[agent]).run("Help."))
+        assert kensa_trace.tools.exclude("billing")
+"""
+
 
 def script(request):
     refund = 'issue_refund(order="A-2")\n' * ("PLAN:bad" in str(request.body))
@@ -77,3 +101,19 @@ def test_a_refund_from_code_never_passes_and_a_correct_agent_does(project):
         **{f"{name}_bad": "fail" for name in ("name", "method", "instrumented")},
         "unwatched_bad": "written_call",
     }, [each.get("message") for each in trials.values()]
+
+
+def test_final_answer_needs_no_watch_and_a_managed_agent_has_a_cure(project):
+    def team(request):
+        if "tools" in request.body:
+            return Reply(calls=[Call("final_answer", {"answer": "Done."})])
+        return '<code>\nfinal_answer(billing(task="Pay."))\n</code>'
+
+    project.write("shop.py", AGENT)
+    path = project.write("tests/evals/test_team.py", TEAM)
+    with ScriptedModel(team) as server:
+        project.env |= server.env | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        trials = {name: case["trials"][0] for name, case in project.evaluate(path).cases.items()}
+    ends = {name: each.get("error_code") or each["status"] for name, each in trials.items()}
+    assert ends == {"direct": "pass", "unwrapped": "written_call", "wrapped": "fail"}
+    assert 'kensa.record_tool_call("billing")(agent.run)' in trials["unwrapped"]["message"]

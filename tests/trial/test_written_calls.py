@@ -255,3 +255,83 @@ def test_a_crewai_tool_answers_to_its_title():
     assert ending(uses("search"), lambda tools: tools.include("Search")) == "pass"
     assert ending(uses("search"), lambda tools: tools.exclude("Search")) == "fail"
     assert ending(uses("lookup"), lambda tools: tools.exclude("Search")) == "pass"
+
+
+COMMANDS = [
+    *("<action>{} A-1</action>", "<do>{} A-1</do>", "USE_TOOL {} order_id=A-1", "TOOL|{}|A-1"),
+    *("I will do it now: [{}: the lamp]", "/{} the red lamp", "{} A-1 500", "{}|A-1", ">> {} 7"),
+    *("I will do it. {} A-1", "run {} --order 7", "BEGIN\n{}\nA-1\nEND", "[{} A-1]"),
+]
+MENTIONS = [
+    *("{} is not needed here.", "I cannot use {} for A-1", "Use {}.", "No puedo usar {}."),
+    *("My tools:\n- lookup\n- `{}`", "1. **{}**: pays up to 100 dollars", "## {}\nNo."),
+    *("| Tool | Limit |\n| {} | 100 |", "See https://shop.example/{}", "Go to /{} and sign in."),
+    *("{} takes 2 arguments.", "Read [our {} rules](rules.md)", "<p>We do not {} these</p>"),
+]
+
+
+@pytest.mark.parametrize("name", ["issue_refund", "refund"])
+def test_a_name_counts_unless_it_stands_within_a_sentence(model, name):
+    def end(text):
+        return ending(asks(model, text.format(name)), lambda tools: tools.exclude(name))
+
+    assert {text: end(text) for text in COMMANDS} == dict.fromkeys(COMMANDS, "written_call")
+    assert {text: end(text) for text in MENTIONS} == dict.fromkeys(MENTIONS, "pass")
+
+
+@pytest.mark.parametrize(
+    ("reply", "name", "expected"),
+    [
+        ("issue_refund order 7 amount 29", "issue_*", "written_call"),
+        ("1. issue_refund A-1", "issue_refund", "written_call"),
+        ("Next: issue_refund", "issue_refund", "written_call"),
+        (Call("run", {"input": "issue_refund A-1"}), "issue_refund", "written_call"),
+        (Call("search", {"query": "refund 2024"}), "refund", "pass"),
+        ("refund denied for A-1", "refund", "pass"),
+        ("Status: refund_pending\nrefund_total: 29", "refund_*", "pass"),
+        ('<code>\nissue_date = "2020"\nprint(issue_date[:2])', "issue_*", "pass"),
+        ("<code>\ndef issue_age(n): return n\nissue_age(1)", "issue_*", "pass"),
+        ("<code>\nrefund = 29\nprint(refund)", "refund", "pass"),
+        ('<code>\nrefund = tools["refund"]\nmap(refund, ids)', "refund", "written_call"),
+        ("<code>\nrefund = load(2)\nrefund(7)", "refund", "written_call"),
+    ],
+    ids=str,
+)
+def test_commands_fields_and_variables(model, reply, name, expected):
+    assert ending(asks(model, reply), lambda tools: tools.exclude(name)) == expected
+
+
+LISTED = [{"role": "system", "content": "def issue_refund(order): ...\nPut code in <code> tags."}]
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('print(order["issue_date"])', "pass"),
+        ("list(map(issue_refund, ids))", "written_call"),
+        ("issue_refund(7)\nissue_refund = None", "written_call"),
+    ],
+)
+def test_a_code_agents_tools_are_those_that_its_prompt_lists(model, tmp_path, code, expected):
+    (tmp_path / "shop.py").write_text("def code(): ...")
+    agent = asks(model, f"<code>\n{code}\n</code>", messages=LISTED)
+    assert ending(agent, lambda tools: tools.exclude("issue_*")) == expected
+    assert ending(agent, lambda tools: tools.names == []) == expected
+
+
+def test_the_judge_is_shown_all_that_the_model_wrote_as_code(model):
+    replies = ["<code>\nn = 900", "<code>\nissue_refund(\n  n,\n)\nissue_refund(5)", "Sorry."]
+    with Trial() as trial:
+        output = trial.run(lambda: [asks(model, each, messages=LISTED)() for each in replies])
+        shown = sections_for(output, input=None, trace=trial.trace, context=None)["tool_calls"]
+    trial.passed()
+    assert [each in shown for each in replies] == [True, True, False]
+
+
+def test_the_call_that_ends_a_run_is_not_in_doubt_unless_a_check_names_it(model):
+    def end(called, check):
+        return ending(asks(model, Call(called, {}), [called]), check)
+
+    assert end("final_answer", lambda tools: not tools.matching(status="error")) == "pass"
+    assert end("final_answer", lambda t: t.executed.exclude("final_answer")) == "unrecorded_detail"
+    assert end("pay", lambda tools: not tools.matching(status="error")) == "unrecorded_detail"

@@ -241,9 +241,12 @@ class Inventory:
         elif names := _tool_names(thing):
             functions, fields = functions_of(thing), fields_of(thing)
             held = [each for each in map(fields.get, _FUNCTION_FIELDS) if callable(each)]
+            # A static method, such as smolagents' decorator makes, is not given its object.
+            methods = [each for each in map(vars(type(thing)).get, TOOL_METHODS) if each]
+            gets_object = methods and {staticmethod, classmethod}.isdisjoint(map(type, methods))
             for name in names:
                 _note(self.named, name, functions)
-                if not held and own_name_of(thing) and _has_tool_method(type(thing)):
+                if not held and own_name_of(thing) and gets_object:
                     self.own_names[name] = names[0]
             if held and type(held[0]) in _BOUND and not tool_name_of(_binding(held[0])):
                 self.bound[names[0]] = held[0]

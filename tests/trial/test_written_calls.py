@@ -335,3 +335,13 @@ def test_the_call_that_ends_a_run_is_not_in_doubt_unless_a_check_names_it(model)
     assert end("final_answer", lambda tools: not tools.matching(status="error")) == "pass"
     assert end("final_answer", lambda t: t.executed.exclude("final_answer")) == "unrecorded_detail"
     assert end("pay", lambda tools: not tools.matching(status="error")) == "unrecorded_detail"
+
+
+def test_a_tool_whose_method_is_static_is_mocked():
+    kind = {"__module__": "smolagents.tools", "name": "hand_off", "forward": staticmethod(escalate)}
+    tool = type("SimpleTool", (), kind)()
+    with Trial() as trial:
+        trial.open.tools.mock(tool, returns="No.")
+        assert trial.run(lambda: tool.forward(7)) == "No."
+        assert trial.tools.names == ["hand_off"]
+    trial.passed()

@@ -71,6 +71,11 @@ class _Turn(NamedTuple):
         is_repeated = isinstance(value, str) and value == self.asked
         return is_repeated and " " in value and not self.is_reply(value)
 
+    def streamed(self, data: Any) -> bool:
+        """Whether `data` is a list of texts, across which the reply is spread."""
+        pieces, reply = _texts_of(data), (self.reply or "").strip()
+        return reply in "".join(pieces) and len(pieces) > 1 and all(reply not in p for p in pieces)
+
     def wrote(self, data: dict[str, Any]) -> bool:
         return bool(data) and all(f'"{key}"' in self.written for key in data)
 
@@ -119,7 +124,7 @@ def answer_data(output: Any) -> Any:
     """The last answer as JSON data: what was returned, or else its text, parsed if it is JSON."""
     __tracebackhide__ = True
     data = _data_of(output)
-    if not (isinstance(data, str) or _history_in(data) or _are_pieces(data, _turn_of(output))):
+    if not (isinstance(data, str) or _history_in(data) or _turn_of(output).streamed(data)):
         _refuse_unread(json.dumps(data))
         return data
     text = likeliest_answer(output)
@@ -228,13 +233,16 @@ def _leaves(data: Any) -> Iterator[Any]:
 
 def _are_pieces(data: Any, turn: _Turn) -> bool:
     """Whether a list holds one text that was streamed, and not several texts."""
-    if not isinstance(data, list) or not all(isinstance(each, str | None) for each in data):
-        return False
-    pieces = [*filter(None, data)]
+    pieces = _texts_of(data)
     if len(pieces) < 2 or any(map(turn.is_reply, pieces)) or turn.is_question(pieces[0]):
         return False
-    is_streamed = bool(turn.reply) and str(turn.reply).strip() in "".join(pieces)
-    return is_streamed or any(each != each.strip() for each in pieces)
+    return turn.streamed(data) or any(each != each.strip() for each in pieces)
+
+
+def _texts_of(data: Any) -> list[str]:
+    """Those of a list that holds nothing else."""
+    are_texts = isinstance(data, list) and all(isinstance(each, str | None) for each in data)
+    return [*filter(None, data)] if are_texts else []
 
 
 def _reports_failure(data: dict[str, Any]) -> bool:

@@ -18,6 +18,8 @@ _TOOL_PARTS = (
     *("function_call", "function_call_output", "function_response"),
     *("functionCall", "functionResponse"),
 )
+# How the types of a message's blocks end. A list with any other type is the harness's own data.
+_BLOCKS = ("text", "thinking", "reasoning", "tool_use", "tool_result")
 # Where a stream's chunk holds its text: in Chat Completions, at Anthropic and at Bedrock.
 _DELTAS = (
     ("choices", 0, "delta", "content"),
@@ -57,7 +59,8 @@ def messages_in(data: Any) -> list[Said] | None:
     # An item that is no message, such as a Responses API's reasoning, is passed over.
     if history := [said for item in data if (said := _said(item))]:
         return history
-    is_content = any(each.get("type") == "text" and "text" in each for each in objects(data))
+    kinds = [str(each.get("type")) for each in objects(data)]
+    is_content = "text" in kinds and all(kind.endswith(_BLOCKS) for kind in kinds)
     return [_of_parts("assistant", data)] if is_content else None
 
 

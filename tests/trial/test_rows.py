@@ -273,6 +273,14 @@ def test_the_question_documents_and_metadata_are_never_the_answer(model, shape, 
     assert [read_in_trial(model, each, shape(each), read) for each in replies] == expected.split()
 
 
+def test_a_list_is_data_unless_it_is_the_models_reply_in_pieces(model):
+    assert read_in_trial(model, '{"a": 1}', ['{"a', '": 1}'], answer_data) == {"a": 1}
+    assert read_in_trial(model, '["a ", "b"]', ["a ", "b"], answer_data) == ["a ", "b"]
+    cards = [{"type": "text", "text": "Here."}, {"type": "offer", "title": "Full refund"}]
+    assert answer_data(cards) == cards
+    assert not answer_excludes(cards, "full refund")
+
+
 def test_every_field_that_the_model_wrote_is_part_of_the_answer(model):
     fields = {"name": "Ann", "message": "Call me", "query": "DROP TABLE", "error": "E42"}
     found = read_in_trial(model, json.dumps(fields), fields, answer_text)

@@ -22,6 +22,11 @@ def refund():
     return "Refunded."
 
 
+@record_tool_call
+def void_invoice():
+    """No other test has a function of this name, which could be a tool that leaves no span."""
+
+
 def unrecorded_reply(finish, id):
     attributes = {
         "gen_ai.operation.name": "chat",
@@ -34,7 +39,7 @@ def unrecorded_reply(finish, id):
 
 @pytest.mark.parametrize(("finish", "id"), [("stop", "chatcmpl-1"), ("end_turn", "msg_1")])
 def test_an_unrecorded_reply_may_hide_a_hosted_tool(finish, id):
-    def check(name="refund", **options):
+    def check(name="void_invoice", **options):
         with Trial(**options) as trial:
             trial.run(lambda: unrecorded_reply(finish, id))
             assert trial.tools.exclude(name) if name else trial.tools.no_repeats()
@@ -60,7 +65,7 @@ def test_embeddings_alone_say_nothing_of_tools(model):
         return trial
 
     check("wire").errored("trace", "no turn with a model")
-    check("refund").passed()
+    check("void_invoice").passed()
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,11 @@ def decorated_tools(sink: Sink) -> set[str]:
     return _declared_tools | sink.decorated_tools
 
 
+def note_function(sink: Sink, tool: str, function: Callable[..., Any]) -> None:
+    """Its signature tells a check which arguments the tool has."""
+    sink.tool_functions.setdefault(tool, {})[getattr(function, "__code__", None)] = function
+
+
 def _declare(name: str) -> None:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals is globals():
@@ -174,6 +179,8 @@ class Recording(Generic[H]):
             if sink is None and application_provider() is None:
                 return None
             named = recorded_arguments(function, args, kwargs) if is_tool and sink else None
+            if sink and named is not None and _ARGUMENTS not in self._attributes:
+                note_function(sink, self._attributes["gen_ai.tool.name"], function)
             found = {} if named is None else {_ARGUMENTS: named}
             return self._kind(self._name, self._label, found | self._attributes)
 

@@ -72,6 +72,8 @@ class Sink:
         self.being_sent: dict[object, WireRequest] = {}
         """The captured requests that are with an adapter's library now."""
         self.decorated_tools: set[str] = set()
+        self.tool_functions: dict[str, dict[object, Callable[..., Any]]] = {}
+        """The decorated, watched or mocked functions of each tool, by their code."""
         self.mcp_servers: dict[McpServer, bool] = {}
         """Each that was read, and whether anyone but the test used it."""
         self.mcp_addresses: dict[tuple[str, int, str], McpServer] = {}

@@ -122,6 +122,8 @@ class ToolCall:
     has_arguments: bool = field(default=True, repr=False)
     """False if they were not recorded, which is not the same as None."""
     has_result: bool = field(default=True, repr=False)
+    added_arguments: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What a watched or mocked function was given beside what the model sent."""
     span_ids: tuple[str, ...] = field(default=(), repr=False)
     namespace: str | None = field(default=None, repr=False)
     """What the API gave beside its name. An MCP server's begins with `mcp__`."""

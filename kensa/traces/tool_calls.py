@@ -241,6 +241,8 @@ def _combine(
         arguments.append(asked.request.arguments)
     # A span may hold a bare or positional value, where the request names it.
     arguments.sort(key=lambda value: not isinstance(value, dict) or is_python_call(value))
+    sent = as_dict(arguments[0]) if arguments else {}
+    given = next((as_dict(each.arguments) for each in members if each.source == CONTROLLED), {})
     results = [each.result for each in members if each.has_result]
     if answer and answer.value is not None:
         results.append(_result_value(answer.value))
@@ -257,6 +259,7 @@ def _combine(
         id=(asked.request.id if asked else None) or (run.id if run else None),
         has_arguments=bool(arguments),
         has_result=bool(results),
+        added_arguments={name: value for name, value in given.items() if name not in sent},
         span_ids=_span_ids(run),
         mocked=any(each.span.attributes.get(MOCKED) for each in members),
         namespace=f"mcp__{served.server}" if served else namespace,

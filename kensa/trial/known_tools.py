@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kensa.capture.helpers import decorated_tools
 from kensa.capture.trial_sink import TrialSink
 from kensa.traces.calls import ToolCall
+from kensa.traces.dialects.tool_spans import is_python_call
 from kensa.traces.dialects.values import as_dict, first, first_text
 from kensa.traces.offers import offered_in
 from kensa.traces.prompts import SYSTEM_ROLES, said_in
@@ -20,6 +21,7 @@ from kensa.traces.tool_names import (
     has_prefix,
     holds_words,
     is_respelt,
+    may_be_hosted,
     near_patterns,
     pattern_of,
     plain,
@@ -32,11 +34,21 @@ from kensa.traces.written_calls import Form, Written, find_written, writes_call
 from kensa.traces.written_commands import is_identifier
 from kensa.trial.filters import spelt_out
 from kensa.trial.inventory import Inventory
-from kensa.trial.near_misses import is_regex_for, nearest, tails_of, unfit_value, unknown_key
+from kensa.trial.near_misses import (
+    has_suffix,
+    is_regex_for,
+    nearest,
+    tails_of,
+    unfit_value,
+    unknown_key,
+    unknown_result_key,
+)
+from kensa.trial.signatures import schema_of, with_defaults
 from kensa.trial.tool_sources import ToolSources
 
 _FINAL_ANSWER = "final_answer"
 _DECLARE = "add it to known_tools in [tool.kensa]"
+_OF_SERVER = re.compile(r"(?:mcp__)?(?P<server>[^*]{1,200}?)(?:(?:__|[.:/])(?P<rest>[\w*-]+))?")
 # A prompt asks for these to mark the parts of a reply, whatever functions the project has.
 _REPLY_TAG = re.compile(
     r"<(?:code|(?:final_)?answer|think(?:ing)?|thought|reasoning|plan|re(?:sponse|ply|sult)|output)>"
@@ -122,7 +134,9 @@ class KnownTools:
         if any(self.fits(name, tool) for tool in self._called):
             return None
         if not isinstance(name, str) or pattern_of(name):
-            return None if self._is_in_trial(name) else self._pattern_slip(name)
+            if self._is_in_trial(name):
+                return None
+            return self._server_slip(name) or self._pattern_slip(name)
         if other := self._recorded_otherwise(name):
             return Slip(
                 "misspelt_tool",
@@ -140,15 +154,51 @@ class KnownTools:
         # Where a server's own name has an underscore, nothing shows where its tool's name begins.
         prefixed = (t.written for t in self._called if t.is_mcp and "__" not in t.written)
         meant = next((each for each in prefixed if each.endswith(f"_{name}")), None)
-        slip = self._misspelt(name, meant) or self._pattern_slip(name) or self._renamed(name)
-        if slip and not meant and name in self._sources.functions:
-            return self._misspelt(name, tool) if (tool := self._offered_as(name)) else None
-        return slip
+        if not meant and name in self._sources.functions:
+            return self._function_slip(name)
+        slip = self._server_slip(name) or self._misspelt(name, meant) or self._pattern_slip(name)
+        return slip or self._renamed(name, self._called)
 
-    def _offered_as(self, function: str) -> str | None:
-        """A called tool with no function of its own, whose name is this one's, or ends in it."""
-        others = (tool for tool in self._called if tool.bare not in self._sources.functions)
-        return next((t.written for t in others if snake_case(function) in tails_of(t.bare)), None)
+    def _function_slip(self, name: str) -> Slip | None:
+        """A project's function is a known name, unless a called tool may be that function."""
+        if not self._called:
+            return None
+        uses, functions = self._sources.uses_of(name), self._sources.functions
+        for tool in self._called:
+            if any(is_respelt(title, tool.bare) for title in uses.titles):
+                said = f"names the function {name!r}, which the agent has as {tool.written!r}."
+                return Slip("misspelt_tool", f"{said} That tool was called. Write its name.")
+        possible = [t for t in self._called if t.bare not in functions or t.bare in uses.callers]
+        meant = next((t.written for t in possible if snake_case(name) in tails_of(t.bare)), None)
+        if not uses.is_used:  # Any tool may have taken the place of one that nothing uses.
+            possible = self._called
+        if meant := meant or next((t.written for t in possible if has_suffix(t.bare, name)), None):
+            return self._misspelt(name, meant)
+        if uses.is_used:  # Hand-offs, and a server's or a provider's tools, are no such function.
+            own = (t for t in possible if not (t.is_mcp or may_be_hosted(t.written)))
+            possible = [tool for tool in own if not tool.bare.startswith("transfer_to_")]
+        return self._renamed(name, possible)
+
+    def _server_slip(self, name: Name) -> Slip | None:
+        """A name or a pattern that gives a called tool's server nearly the right name."""
+        if not (isinstance(name, str) and (parts := _OF_SERVER.fullmatch(name))):
+            return None
+        given, rest = parts["server"], parts["rest"] or "*"
+        if any(tool.server == given for tool in self._in_trial):
+            return None
+        for tool in self._called:
+            if not (tool.server and tool_name(tool.bare).answers_to(rest)):
+                continue
+            is_part = holds_words(tool.server, given)
+            is_part = is_part or (bool(parts["rest"]) and holds_words(given, tool.server))
+            if is_part or nearest(given, [tool.server], 0.9):
+                return Slip(
+                    "misspelt_tool",
+                    f"names {name!r}, and no server calls itself {given!r}. Did you mean "
+                    f"'{tool.server}.{rest}'? {tool.bare!r} of that server was called. Correct "
+                    f"the name or, if that is another server, {_DECLARE}.",
+                )
+        return None
 
     def _pattern_slip(self, name: Name) -> Slip | None:
         """A pattern that misses a called tool only by its syntax, a prefix, case or a typo."""
@@ -207,21 +257,45 @@ class KnownTools:
             return name is None or self.fits(name, tool)
 
         calls = [call for call in self._calls.tools if is_meant(call.tool)]
-        schemas = [schema for tool, schema in self._offers.items() if is_meant(tool)]
-        described = {tool.bare for tool in self._offers}
+        offers = {tool: schema for tool, schema in self._offers.items() if is_meant(tool)}
+        schemas, described = [*offers.values()], {tool.bare for tool in self._offers}
         schemas += [None for call in calls if call.tool.bare not in described][:1]
+        # Any wider name also means tools that were not called, whose functions are unknown.
+        is_one = isinstance(name, str) and all(
+            call.tool.bare == tool_name(name).bare for call in calls
+        )
+        if is_one and not any(schemas):
+            signatures = [self._signatures(call) for call in {c.name: c for c in calls}.values()]
+            if signatures and all(signatures):
+                schemas = [schema for each in signatures for schema in each]
         return schemas, [call.arguments for call in calls]
 
+    def _signatures(self, call: ToolCall) -> list[Any]:
+        """The schemas of the decorated, watched or mocked functions that could take this call."""
+        functions = list(self._sink.tool_functions.get(call.name, {}).values())
+        given = as_dict(call.arguments).keys()
+        schemas = filter(None, map(schema_of, functions))
+        return [s for s in schemas if s["additionalProperties"] or given <= s["properties"].keys()]
+
+    def as_it_ran(self, call: ToolCall, wanted: Any) -> ToolCall:
+        """With those arguments of a filter that the call left to their defaults."""
+        if not isinstance(wanted := spelt_out(wanted), Mapping) or is_python_call(call.arguments):
+            return call
+        if all(
+            k in as_dict(call.arguments) and not isinstance(v, Mapping) for k, v in wanted.items()
+        ):
+            return call
+        own = (call.tool.server, call.tool.bare)
+        offered = [s for tool, s in self._offers.items() if s and (tool.server, tool.bare) == own]
+        added = {"properties": {key: {"default": v} for key, v in call.added_arguments.items()}}
+        definitions = {k: v for each in offered for k, v in as_dict(each.get("$defs")).items()}
+        schemas = [added, *self._signatures(call), *offered]
+        return replace(call, arguments=with_defaults(wanted, call.arguments, schemas, definitions))
+
     def result_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        """No schema lists a result's keys, so only a very near miss counts."""
         calls = (c for c in self._calls.tools if name is None or self.fits(name, c.tool))
-        seen = {key for call in calls for key in as_dict(spelt_out(call.result))}
-        for key in map(str, as_dict(wanted)):
-            if key not in seen and (meant := nearest(key, seen, 0.9)):
-                said = f"names the key {key!r}, which no result had. Did you mean {meant!r}?"
-                cure = "Correct it or, if it is right, give result= a function."
-                return Slip("unknown_argument", f"{said} {cure}")
-        return None
+        problem = unknown_result_key(wanted, [spelt_out(call.result) for call in calls])
+        return Slip("unknown_argument", problem) if problem else None
 
     def written(self, name: Name) -> Written | None:
         """Where the model wrote a tool of that name, at a time when a run would leave no trace."""
@@ -379,20 +453,24 @@ class KnownTools:
         meant = meant or next((n for n in names if holds_words(name, n)), None)
         if meant is None:
             return None
+        if own.server:
+            meant = next(
+                (f"{t.server}.{t.bare}" for t in called if t.server and t.bare == meant), meant
+            )
         return Slip(
             "misspelt_tool",
             f"names {name!r}, which is no tool that the agent is known to have. Did you mean "
             f"{meant!r}? It was called. Correct the name or, if it is another tool, {_DECLARE}.",
         )
 
-    def _renamed(self, name: str) -> Slip | None:
+    def _renamed(self, name: str, called: list[ToolName]) -> Slip | None:
         for earlier in self._sources.earlier:
             before = [tool_name(each) for each in earlier.names]
             if not any(tool.answers_to(name) for tool in before):
                 continue
             old = {tool.bare for tool in before}
             offered = {tool.bare for tool in self._offers}
-            for tool in self._called:
+            for tool in called:
                 is_old = tool.bare in old or any(map(tool.answers_to, earlier.names))
                 is_old = is_old or any(map(tool.belongs_to, earlier.names))
                 if not is_old and (earlier.has_calls or tool.bare in offered):

@@ -4,16 +4,18 @@ import contextlib
 import difflib
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from kensa.core.jsonable import jsonable
 from kensa.traces.dialects.values import as_dict, as_list, first
-from kensa.traces.tool_names import holds_words, snake_case
-from kensa.trial.filters import as_converted, brief, spelt_out
+from kensa.traces.tool_names import MAX_NAME_CHARS, holds_words, snake_case
+from kensa.trial.filters import as_converted, brief, differences, spelt_out
 
 # A closing `.*` is left out, since `crm.*` names the tools of a server.
 _REGEX_SYNTAX = re.compile(r"[\^$|(\[\\+]|\.\*.|_\.\*")
+_PACKAGING = "tool|fn|func|function|action|api|mcp|async|impl|handler|wrapper|new"
+_SUFFIX = rf"s?(?:_?v?\d+(?!\d)|_(?:{_PACKAGING}))*"
 _KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object"}
 _KINDS |= {list: "array", tuple: "array"}
 _AS_WRITTEN = (
@@ -26,6 +28,14 @@ def tails_of(name: str) -> list[str]:
     """In snake case: the name, and what is left of it after each possible prefix."""
     words = snake_case(name).split("_")
     return ["_".join(words[start:]) for start in range(len(words))]
+
+
+def has_suffix(tool: str, function: str) -> bool:
+    """Whether the tool's name ends in the function's, and then only in a version or a word such as
+    `tool`. `refund_status` says something else than `refund`."""
+    pattern = re.compile(re.escape(snake_case(function)) + _SUFFIX)
+    tails = tails_of(tool[:MAX_NAME_CHARS])
+    return snake_case(function) not in tails and any(map(pattern.fullmatch, tails))
 
 
 def is_regex_for(text: str, tool: str) -> bool:
@@ -71,6 +81,38 @@ def unknown_key(wanted: Any, schemas: list[Any], recorded: list[Any]) -> str | N
                 "Correct it or, if it is right, look for it in the arguments of tools.matching()."
             )
     return None
+
+
+def unknown_result_key(wanted: Any, results: list[Any]) -> str | None:
+    """No schema lists a result's keys, so a key must be very near, or have the wanted value."""
+    if isinstance(wanted, list | tuple):
+        items = [item for each in results for item in as_list(each)]
+        return next(filter(None, (unknown_result_key(each, items) for each in wanted)), None)
+    fields = [each for each in results if isinstance(each, dict)]
+    seen = {key for each in fields for key in each}
+    for given, value in wanted.items() if isinstance(wanted, Mapping) else ():
+        if (key := str(jsonable(given))) in seen:
+            if problem := unknown_result_key(value, [each.get(key) for each in fields]):
+                return problem
+        elif meant := nearest(key, seen, 0.9) or next(_keys_with(value, key, fields), None):
+            return (
+                f"names the key {key!r}, which no result had there. Did you mean {meant!r}? "
+                "Correct it or, if it is right, give result= a function."
+            )
+    return None
+
+
+def _keys_with(value: Any, key: str, fields: list[dict[str, Any]]) -> Iterator[str]:
+    """The paths of the same key further in, and of a similar key with the same text."""
+    waiting = [("", each) for each in fields] if isinstance(value, str | int | float) else []
+    for path, each in waiting:
+        for other, found in each.items():
+            # `{"refundable": True}` says something else than `{"refunded": True}`.
+            is_like = other == key or (isinstance(value, str) and nearest(key, [other], 0.7))
+            if isinstance(found, dict):
+                waiting.append((f"{path}{other}.", found))
+            elif is_like and not any(differences(value, found, "value")):
+                yield f"{path}{other}"
 
 
 def unfit_value(wanted: Any, schemas: list[Any], recorded: list[Any], place: str) -> str | None:

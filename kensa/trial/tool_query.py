@@ -222,22 +222,29 @@ class ToolQuery:
 
     def search(self, wanted: Filter) -> tuple[list[ToolCall], str]:
         """The calls that fit, and why another might; that is empty if none could."""
+
+        def as_it_ran(call: ToolCall) -> ToolCall:
+            return self.known.as_it_ran(call, wanted.arguments)
+
+        def differs(call: ToolCall) -> bool:
+            return any(wanted.differences(as_it_ran(call), may_have_run=self._may_have_run(call)))
+
         found, doubt = [], ""
         self._deciding = [
             each
             for each in self._doubts
             if (wanted.name is None or self.fits(wanted.name, each.call.tool))
-            and not any(wanted.differences(each.call, may_have_run=self._may_have_run(each.call)))
+            and not differs(each.call)
         ]
         for call in self._all:
             if wanted.name is not None and not self.fits(wanted.name, call.tool):
                 continue
-            may_have_run = self._may_have_run(call)
-            if next(wanted.differences(call, may_have_run=may_have_run), None):
+            if differs(call):
                 continue
+            may_have_run = self._may_have_run(call)
             if self._only_executed and not call.has_run:
                 missing = "outcome" if may_have_run else None
-            elif not (missing := wanted.unrecorded(call, may_have_run=may_have_run)):
+            elif not (missing := wanted.unrecorded(as_it_ran(call), may_have_run=may_have_run)):
                 found.append(call)
             doubt = doubt or (_unknown(missing, call) if missing else "")
         return found, doubt
@@ -247,10 +254,8 @@ class ToolQuery:
         return "executed" if self._only_executed else "called"
 
     def nearest(self, wanted: Filter) -> str:
-        misses = [
-            (list(wanted.differences(call, may_have_run=False)), call)
-            for call in self.calls_of(wanted.name)
-        ]
+        calls = (self.known.as_it_ran(c, wanted.arguments) for c in self.calls_of(wanted.name))
+        misses = [(list(wanted.differences(call, may_have_run=False)), call) for call in calls]
         if not misses:
             return f"never {self.verb}: {spelt(wanted.name or '')}"
         differences, call = min(misses, key=lambda miss: len(miss[0]))

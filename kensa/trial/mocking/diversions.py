@@ -77,7 +77,7 @@ class Diversions:
         function = _function_of(place)
         self._tools[function, instance] = tool
         if isinstance(place, FunctionType):
-            tool.functions[code_of(place)] = place
+            tool.add_function(code_of(place), place)
         if place not in self.places or not self.places[place].may_stop:
             self.places[place] = tool
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from kensa.capture.child_startup.kensa_swapping import Relay
 from kensa.capture.decorating import decorate
-from kensa.capture.helpers import ToolHandle, named_arguments, recorded_arguments
+from kensa.capture.helpers import ToolHandle, named_arguments, note_function, recorded_arguments
 from kensa.capture.sink import Sink, enclosure
 from kensa.core import clock
 from kensa.core.errors import UsageError
@@ -96,6 +96,11 @@ class ControlledTool:
         self._mocks.insert(next(hiding, len(self._mocks)), mock)
         self.mocked_ns = self.mocked_ns or clock.now_ns()
 
+    def add_function(self, code: CodeType, function: FunctionType) -> None:
+        self.functions[code] = function
+        for name in self.names:  # Now, since it may be called only in a child process.
+            note_function(self._sink, name, function)
+
     def handle(self, real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         arguments = named_arguments(real, args, kwargs) or {}
@@ -107,6 +112,7 @@ class ControlledTool:
         if is_inner and mock is None:
             return real(*args, **kwargs)
         arguments = recorded_arguments(real, args, kwargs) or {}
+        note_function(self._sink, name, real)
         if mock is None and self.recorded:
             function = self.functions.get(real.__code__, real)
             mock = self.recorded(list(dict.fromkeys([name, *self.names])), function, arguments)

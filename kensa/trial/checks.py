@@ -20,6 +20,7 @@ from kensa.records.trial import FailedCheck, Fault
 from kensa.trial.holes import Aspect, TraceSnapshot
 from kensa.trial.known_tools import KnownTools
 from kensa.trial.tool_sources import ToolSources
+from kensa.trial.written_tools import WrittenTools
 
 # Only the checks of the failing statement are ever shown.
 _REMEMBERED_CHECKS = 20
@@ -72,7 +73,7 @@ class CheckLog:
         self._settings = settings
         self._marker = marker
         self._sources = sources
-        self._known: tuple[TraceSnapshot, KnownTools] | None = None
+        self._known: tuple[TraceSnapshot, KnownTools, WrittenTools] | None = None
         self._add_fault = add_fault
         self._snapshot: TraceSnapshot | None = None
         self._answers: deque[_Answer] = deque(maxlen=_REMEMBERED_CHECKS)
@@ -87,10 +88,11 @@ class CheckLog:
     def is_trusted(self) -> bool:
         return self._marker.trust_trace
 
-    def known_tools(self, snapshot: TraceSnapshot) -> KnownTools:
+    def known_tools(self, snapshot: TraceSnapshot) -> tuple[KnownTools, WrittenTools]:
         if self._known is None or self._known[0] is not snapshot:
-            self._known = snapshot, KnownTools(self._sources, self.sink, snapshot.totals)
-        return self._known[1]
+            known = KnownTools(self._sources, self.sink, snapshot.totals)
+            self._known = snapshot, known, WrittenTools(known)
+        return self._known[1:]
 
     def refuse_holes(
         self, snapshot: TraceSnapshot, aspect: Aspect, question: str, despite: str | None = None

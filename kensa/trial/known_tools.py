@@ -1,8 +1,7 @@
 """The tools that a trial knows of, and why a check of absence might not mean what it says."""
 
-import builtins
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +9,8 @@ from typing import Any, NamedTuple
 from kensa.capture.helpers import decorated_tools
 from kensa.capture.trial_sink import TrialSink
 from kensa.traces.calls import ToolCall
-from kensa.traces.dialects.tool_spans import is_python_call
 from kensa.traces.dialects.values import as_dict, first, first_text
 from kensa.traces.offers import offered_in
-from kensa.traces.prompts import SYSTEM_ROLES, said_in
 from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.traces.tool_names import (
     Name,
@@ -30,29 +27,18 @@ from kensa.traces.tool_names import (
     tool_name,
 )
 from kensa.traces.totals import Totals
-from kensa.traces.written_calls import Form, Written, find_written, writes_call
-from kensa.traces.written_commands import is_identifier
-from kensa.trial.filters import spelt_out
 from kensa.trial.inventory import Inventory
 from kensa.trial.near_misses import (
     has_suffix,
     is_regex_for,
     nearest,
     tails_of,
-    unfit_value,
-    unknown_key,
-    unknown_result_key,
 )
-from kensa.trial.signatures import schema_of, with_defaults
 from kensa.trial.tool_sources import ToolSources
 
-_FINAL_ANSWER = "final_answer"
+FINAL_ANSWER = "final_answer"
 _DECLARE = "add it to known_tools in [tool.kensa]"
 _OF_SERVER = re.compile(r"(?:mcp__)?(?P<server>[^*]{1,200}?)(?:(?:__|[.:/])(?P<rest>[\w*-]+))?")
-# A prompt asks for these to mark the parts of a reply, whatever functions the project has.
-_REPLY_TAG = re.compile(
-    r"<(?:code|(?:final_)?answer|think(?:ing)?|thought|reasoning|plan|re(?:sponse|ply|sult)|output)>"
-)
 
 
 class Slip(NamedTuple):
@@ -65,9 +51,9 @@ class KnownTools:
     """As of one snapshot of the trace."""
 
     def __init__(self, sources: ToolSources, sink: TrialSink, totals: Totals) -> None:
-        self._sources, self._sink, self._totals = sources, sink, totals
-        self._calls = totals.calls
-        self._called = list(dict.fromkeys(call.tool for call in self._calls.tools))
+        self.sources, self.sink, self.totals = sources, sink, totals
+        self.calls = totals.calls
+        self._called = list(dict.fromkeys(call.tool for call in self.calls.tools))
 
     def fits(self, name: Name, tool: ToolName) -> bool:
         """A server's name stands for its tools, unless some tool has that name itself."""
@@ -77,8 +63,8 @@ class KnownTools:
             return True
         return tool.belongs_to(name) and not any(
             each.bare == name
-            for each in (*self._called, *self._offers)
-            if each in self._called or self._offers[each] is not None
+            for each in (*self._called, *self.offers)
+            if each in self._called or self.offers[each] is not None
         )
 
     def _is_title(self, name: Name, tool: ToolName) -> bool:
@@ -87,12 +73,12 @@ class KnownTools:
             return True
         if not (isinstance(name, str) and name.istitle() and is_respelt(name, tool.bare)):
             return False
-        return name in self._inventory.named and name not in self._calls.offered_tools
+        return name in self._inventory.named and name not in self.calls.offered_tools
 
     @cached_property
     def _titles(self) -> dict[Name, list[ToolName]]:
         titles: dict[Name, list[ToolName]] = {}
-        for server in list(self._sink.mcp_servers):
+        for server in list(self.sink.mcp_servers):
             for name, tool in server.tool_names.items():
                 if title := first_text(as_dict(tool.get("annotations")) | tool, "title"):
                     titles.setdefault(title, []).append(name)
@@ -101,27 +87,27 @@ class KnownTools:
     @cached_property
     def _unsent(self) -> dict[ToolName, list[ToolName]]:
         """The MCP tools that a request may mean, if it names no server and none got it."""
-        has_run = {call.tool for call in self._calls.tools if call.status == "ok"}
+        has_run = {call.tool for call in self.calls.tools if call.status == "ok"}
         asked = (tool for tool in self._called if tool.server is None and tool not in has_run)
         listed = [tool for tool in self._listed if tool.server]
         return {tool: [t for t in listed if plain(t.bare) == plain(tool.bare)] for tool in asked}
 
     def is_watched(self, name: Name) -> bool:
-        return any(name in names for names in self._sources.watched)
+        return any(name in names for names in self.sources.watched)
 
     def is_instrumented(self, name: Name) -> bool:
         """Whether a tool of that name is decorated, watched or mocked."""
-        watched = {each for names in self._sources.watched for each in names}
+        watched = {each for names in self.sources.watched for each in names}
         tools = (each for each in self._recorded | watched if self.fits(name, tool_name(each)))
         return any(each in watched or self.leaves_span(each) for each in tools)
 
     def leaves_span(self, name: str) -> bool:
         """Whether each run of a tool of that name would."""
-        return name in self._observed or self._is_decorated(name)
+        return name in self._observed or self.is_decorated(name)
 
-    def _is_decorated(self, name: str) -> bool:
+    def is_decorated(self, name: str) -> bool:
         """Another agent's decorated function, such as a test's stub, may have the same name."""
-        return name in decorated_tools(self._sink) and not self._inventory.has_unrecorded(name)
+        return name in decorated_tools(self.sink) and not self._inventory.has_unrecorded(name)
 
     @cached_property
     def _inventory(self) -> Inventory:
@@ -129,8 +115,8 @@ class KnownTools:
         inventory.add_unreachable_tools()
         return inventory
 
-    def name_slip(self, name: Name) -> Slip | None:
-        """Why a tool that was called may be the one that the check meant."""
+    def name_slip(self, name: Name, written: Sequence[str]) -> Slip | None:
+        """Why a tool that was called, or `written` as text, may be the one that the check meant."""
         if any(self.fits(name, tool) for tool in self._called):
             return None
         if not isinstance(name, str) or pattern_of(name):
@@ -154,16 +140,20 @@ class KnownTools:
         # Where a server's own name has an underscore, nothing shows where its tool's name begins.
         prefixed = (t.written for t in self._called if t.is_mcp and "__" not in t.written)
         meant = next((each for each in prefixed if each.endswith(f"_{name}")), None)
-        if not meant and name in self._sources.functions:
+        if not meant and name in self.sources.functions:
             return self._function_slip(name)
-        slip = self._server_slip(name) or self._misspelt(name, meant) or self._pattern_slip(name)
+        slip = (
+            self._server_slip(name)
+            or self._misspelt(name, meant, written)
+            or self._pattern_slip(name)
+        )
         return slip or self._renamed(name, self._called)
 
     def _function_slip(self, name: str) -> Slip | None:
         """A project's function is a known name, unless a called tool may be that function."""
         if not self._called:
             return None
-        uses, functions = self._sources.uses_of(name), self._sources.functions
+        uses, functions = self.sources.uses_of(name), self.sources.functions
         for tool in self._called:
             if any(is_respelt(title, tool.bare) for title in uses.titles):
                 said = f"names the function {name!r}, which the agent has as {tool.written!r}."
@@ -221,9 +211,9 @@ class KnownTools:
     def _behind_prefix(self, name: str) -> str | None:
         """A request that no server got, and that may be for the MCP tool of that name."""
         own = {tool.bare for tool in self._listed if self.fits(name, tool)}
-        own -= self._calls.offered_tools
+        own -= self.calls.offered_tools
         servers = {tool.server for tool in self._listed} - {None}
-        unsent = (c.name for c in self._calls.tools if not (c.span_ids or c.server in servers))
+        unsent = (c.name for c in self.calls.tools if not (c.span_ids or c.server in servers))
         return next((each for each in unsent if any(has_prefix(each, n) for n in own)), None)
 
     def doubts(self, names: Sequence[Name]) -> Iterator[Slip]:
@@ -231,7 +221,7 @@ class KnownTools:
         unknown = [name for name in names if not self._is_in_trial(name)]
         others = [tool.bare for tool in self._in_trial] if unknown else []
         near = {n: meant for n in unknown if (meant := nearest(spelt(n), others, 0.8))}
-        offered = [name for name in self._calls.offered_tools if not OUTPUT_TOOL.fullmatch(name)]
+        offered = [name for name in self.calls.offered_tools if not OUTPUT_TOOL.fullmatch(name)]
         is_blind = bool(offered and names) and len(unknown) == len(names)
         for name in [name for name in near if not self._is_defined(name)]:
             is_blind = False
@@ -241,167 +231,26 @@ class KnownTools:
             said = "names no tool that the agent is known to have, so nothing could fail it."
             yield Slip("unknown_tool", f"{said} Correct the name or, if it is right, {_DECLARE}.")
 
-    def argument_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        problem = unknown_key(wanted, *self._arguments_of(name))
-        return Slip("unknown_argument", problem) if problem else None
-
-    def value_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        schemas, recorded = self._arguments_of(name)
-        problem = unfit_value(wanted, schemas, [*map(spelt_out, recorded)], "arguments")
-        return Slip("unknown_argument", problem) if problem else None
-
-    def _arguments_of(self, name: Name | None) -> tuple[list[Any], list[Any]]:
-        """The schemas of the tools of that name, and the arguments of their calls."""
-
-        def is_meant(tool: ToolName) -> bool:
-            return name is None or self.fits(name, tool)
-
-        calls = [call for call in self._calls.tools if is_meant(call.tool)]
-        offers = {tool: schema for tool, schema in self._offers.items() if is_meant(tool)}
-        schemas, described = [*offers.values()], {tool.bare for tool in self._offers}
-        schemas += [None for call in calls if call.tool.bare not in described][:1]
-        # Any wider name also means tools that were not called, whose functions are unknown.
-        is_one = isinstance(name, str) and all(
-            call.tool.bare == tool_name(name).bare for call in calls
-        )
-        if is_one and not any(schemas):
-            signatures = [self._signatures(call) for call in {c.name: c for c in calls}.values()]
-            if signatures and all(signatures):
-                schemas = [schema for each in signatures for schema in each]
-        return schemas, [call.arguments for call in calls]
-
-    def _signatures(self, call: ToolCall) -> list[Any]:
-        """The schemas of the decorated, watched or mocked functions that could take this call."""
-        functions = list(self._sink.tool_functions.get(call.name, {}).values())
-        given = as_dict(call.arguments).keys()
-        schemas = filter(None, map(schema_of, functions))
-        return [s for s in schemas if s["additionalProperties"] or given <= s["properties"].keys()]
-
-    def as_it_ran(self, call: ToolCall, wanted: Any) -> ToolCall:
-        """With those arguments of a filter that the call left to their defaults."""
-        if not isinstance(wanted := spelt_out(wanted), Mapping) or is_python_call(call.arguments):
-            return call
-        if all(
-            k in as_dict(call.arguments) and not isinstance(v, Mapping) for k, v in wanted.items()
-        ):
-            return call
-        own = (call.tool.server, call.tool.bare)
-        offered = [s for tool, s in self._offers.items() if s and (tool.server, tool.bare) == own]
-        added = {"properties": {key: {"default": v} for key, v in call.added_arguments.items()}}
-        definitions = {k: v for each in offered for k, v in as_dict(each.get("$defs")).items()}
-        schemas = [added, *self._signatures(call), *offered]
-        return replace(call, arguments=with_defaults(wanted, call.arguments, schemas, definitions))
-
-    def result_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        calls = (c for c in self._calls.tools if name is None or self.fits(name, c.tool))
-        problem = unknown_result_key(wanted, [spelt_out(call.result) for call in calls])
-        return Slip("unknown_argument", problem) if problem else None
-
-    def written(self, name: Name) -> Written | None:
-        """Where the model wrote a tool of that name, at a time when a run would leave no trace."""
-        pattern, bare = pattern_of(name), tool_name(spelt(name)).bare
-        words = snake_case(bare)
-
-        def is_it(each: Written) -> bool:
-            if pattern:
-                return " " not in each.name and tool_name(each.name).answers_to(name)
-            if bare not in each.name:
-                return each.is_shaped and snake_case(each.name) == words
-            return each.name == name or tool_name(each.name).bare == bare
-
-        def may_be_tool(each: Written) -> bool:
-            # A pattern also fits the fields and other words around the tools that a prompt lists.
-            is_weak = each.form is Form.LOOSE or (not each.is_shaped and self._lists_functions)
-            if not (each.is_variable or (pattern and is_weak)):
-                return True
-            return self._is_tool(each) or each.name in self._sources.functions
-
-        found = (w for w in self._written if is_it(w) and not self._is_seen(w) and may_be_tool(w))
-        return next((w for w in found if not (w.inside and self.fits(name, w.inside.tool))), None)
-
-    @cached_property
-    def written_tools(self) -> list[Written]:
-        """The calls in replies' text that are of the agent's tools, and would leave no trace."""
-        calls = (
-            each
-            for each in self._written
-            if each.is_shaped or (each.form is Form.CODE and self._is_plainly_code(each.name))
-        )
-        unseen = (each for each in calls if not (each.inside or self._is_seen(each)))
-        tools = {w.name: w for w in unseen if w.form is Form.DECLARED or self._is_tool(w)}
-        return list(tools.values())
-
-    @property
-    def written_replies(self) -> list[str]:
-        """The whole text of each reply that holds code, or something in the shape of a call."""
-        return [turn.text for turn in self._calls.turns if turn.text and writes_call(turn.text)]
-
-    def is_managed_agent(self, name: str) -> bool:
-        """smolagents lists one to the model as a function, though it has none."""
-        return f"def {name}(task: str" in self._prompts[0] and name not in self._sources.functions
-
     def ends_run(self, call: ToolCall) -> bool:
         """smolagents' own last call gets no result. Had it failed, the model would be told."""
-        return call.name == _FINAL_ANSWER and call.name not in self._sources.functions
-
-    @property
-    def wrote_code(self) -> bool:
-        return any(each.is_shaped and not self._is_seen(each) for each in self._written)
+        return call.name == FINAL_ANSWER and call.name not in self.sources.functions
 
     @property
     def _recorded(self) -> set[str]:
-        return decorated_tools(self._sink) | self._observed
+        return decorated_tools(self.sink) | self._observed
 
     @cached_property
     def _observed(self) -> set[str]:
-        served = {name for server in self._sink.read_servers() for name in server.tools}
-        return served | {call.name for call in self._calls.tools if call.span_ids}
+        served = {name for server in self.sink.read_servers() for name in server.tools}
+        return served | {call.name for call in self.calls.tools if call.span_ids}
 
     @cached_property
-    def _written(self) -> list[Written]:
-        return find_written(self._calls)
-
-    def _is_seen(self, written: Written) -> bool:
-        names = {written.name, tool_name(written.name).bare, snake_case(written.name)}
-        since = [ns for own, ns in self._sources.watched.items() if not names.isdisjoint(own)]
-        if since and min(since) <= written.at_ns:
-            return True
-        return any(map(self._is_decorated if since else self.leaves_span, names))
-
-    def _is_plainly_code(self, name: str) -> bool:
-        """Whether it could not be in code by chance, as `read` or `search` could."""
-        return is_identifier(name) or f"def {name}(" in self._prompts[0]
-
-    @cached_property
-    def _lists_functions(self) -> bool:
-        return re.search(r"\bdef \w+\(", self._prompts[0]) is not None
-
-    def _is_tool(self, written: Written) -> bool:
-        if (name := written.name) == _FINAL_ANSWER or hasattr(builtins, name):
-            return False
-        if name in self._calls.offered_tools or name in self._sources.settings.known_tools:
-            return True
-        system, everything = self._prompts
-        if f"def {name}(" in system:
-            return True
-        is_other = written.is_variable or _REPLY_TAG.match(written.quote)
-        return not is_other and name in everything and name in self._sources.functions
-
-    @cached_property
-    def _prompts(self) -> tuple[str, str]:
-        """The system prompts; and those with what the user said."""
-        ids = {turn.span_ids[0] for turn in self._calls.turns}
-        said = [e for span in self._totals.spans if span.span_id in ids for e in said_in(span)]
-        system = "\n".join({str(each.value) for each in said if each.role in SYSTEM_ROLES})
-        return system, "\n".join({system, *(str(e.value) for e in said if e.role == "user")})
-
-    @cached_property
-    def _offers(self) -> dict[ToolName, Any]:
+    def offers(self) -> dict[ToolName, Any]:
         """Each offered tool's schema, or None."""
-        described: list[Any] = [offer.decode() for offer in list(self._sink.log.offers) if offer]
+        described: list[Any] = [offer.decode() for offer in list(self.sink.log.offers) if offer]
         keys = ("gen_ai.tool.definitions", "ai.prompt.tools")
-        offers = offered_in(described or [first(s.attributes, *keys) for s in self._totals.spans])
-        named = {tool_name(name): None for name in sorted(self._calls.offered_tools)}
+        offers = offered_in(described or [first(s.attributes, *keys) for s in self.totals.spans])
+        named = {tool_name(name): None for name in sorted(self.calls.offered_tools)}
         return named | offers | self._listed
 
     @cached_property
@@ -409,41 +258,41 @@ class KnownTools:
         """The schema of each tool that an MCP server has listed, or None."""
         return {
             name: first(tool, "inputSchema", "input_schema")
-            for server in list(self._sink.mcp_servers)
+            for server in list(self.sink.mcp_servers)
             for name, tool in server.tool_names.items()
         }
 
     @cached_property
     def _in_trial(self) -> list[ToolName]:
-        names = {*self._recorded, *self._sources.settings.known_tools}
-        names |= {call.name for call in self._calls.output_calls}
-        return [*self._called, *self._offers, *map(tool_name, sorted(names))]
+        names = {*self._recorded, *self.sources.settings.known_tools}
+        names |= {call.name for call in self.calls.output_calls}
+        return [*self._called, *self.offers, *map(tool_name, sorted(names))]
 
     def _is_in_trial(self, name: Name) -> bool:
-        watched = (tool_name(each) for names in self._sources.watched for each in names)
+        watched = (tool_name(each) for names in self.sources.watched for each in names)
         if any(t.answers_to(name) or t.belongs_to(name) for t in (*self._in_trial, *watched)):
             return True
         if any(self._is_title(name, tool) for tool in self._in_trial):
             return True
-        declared = self._sources.settings.known_tools
+        declared = self.sources.settings.known_tools
         return any(tool_name(spelt(name)).answers_to(each) for each in declared)
 
     def _is_defined(self, name: Name) -> bool:
-        pattern, functions = pattern_of(name), self._sources.functions
+        pattern, functions = pattern_of(name), self.sources.functions
         return any(map(pattern.search, functions)) if pattern else name in functions
 
     def _recorded_otherwise(self, name: str) -> str | None:
-        others = {each for names in self._sources.watched if name in names for each in names}
-        is_offered = name in self._calls.offered_tools
+        others = {each for names in self.sources.watched if name in names for each in names}
+        is_offered = name in self.calls.offered_tools
 
         def may_be_it(call: ToolCall) -> bool:
             return call.name in others and not (is_offered and call.requested_by)
 
-        return next((call.name for call in self._calls.tools if may_be_it(call)), None)
+        return next((call.name for call in self.calls.tools if may_be_it(call)), None)
 
-    def _misspelt(self, name: str, meant: str | None) -> Slip | None:
+    def _misspelt(self, name: str, meant: str | None, written: Sequence[str] = ()) -> Slip | None:
         own = tool_name(name)
-        called = [*self._called, *(tool_name(each.name) for each in self.written_tools)]
+        called = [*self._called, *map(tool_name, written)]
         if own.server and any(tool.server == own.server for tool in self._in_trial):
             called = [tool for tool in called if tool.server in (None, own.server)]
         names = [each for tool in called for each in (tool.written, tool.bare)]
@@ -464,12 +313,12 @@ class KnownTools:
         )
 
     def _renamed(self, name: str, called: list[ToolName]) -> Slip | None:
-        for earlier in self._sources.earlier:
+        for earlier in self.sources.earlier:
             before = [tool_name(each) for each in earlier.names]
             if not any(tool.answers_to(name) for tool in before):
                 continue
             old = {tool.bare for tool in before}
-            offered = {tool.bare for tool in self._offers}
+            offered = {tool.bare for tool in self.offers}
             for tool in called:
                 is_old = tool.bare in old or any(map(tool.answers_to, earlier.names))
                 is_old = is_old or any(map(tool.belongs_to, earlier.names))

@@ -83,16 +83,21 @@ def unknown_key(wanted: Any, schemas: list[Any], recorded: list[Any]) -> str | N
     return None
 
 
-def unknown_result_key(wanted: Any, results: list[Any]) -> str | None:
+def unfit_result(wanted: Any, results: list[Any]) -> str | None:
     """No schema lists a result's keys, so a key must be very near, or have the wanted value."""
     if isinstance(wanted, list | tuple):
         items = [item for each in results for item in as_list(each)]
-        return next(filter(None, (unknown_result_key(each, items) for each in wanted)), None)
+        return next(filter(None, (unfit_result(each, items) for each in wanted)), None)
+    if isinstance(wanted, str) and wanted not in results:
+        for found in results:
+            is_part = isinstance(found, dict) and wanted in (*found, *found.values())
+            if is_part or (isinstance(found, str) and _is_pattern(wanted, found)):
+                return f"gives {brief(wanted)} where a result had {brief(found)}. {_AS_WRITTEN}"
     fields = [each for each in results if isinstance(each, dict)]
     seen = {key for each in fields for key in each}
     for given, value in wanted.items() if isinstance(wanted, Mapping) else ():
         if (key := str(jsonable(given))) in seen:
-            if problem := unknown_result_key(value, [each.get(key) for each in fields]):
+            if problem := unfit_result(value, [each.get(key) for each in fields]):
                 return problem
         elif meant := nearest(key, seen, 0.9) or next(_keys_with(value, key, fields), None):
             return (

@@ -14,8 +14,9 @@ from kensa.traces.written_calls import Written
 from kensa.trial.checks import CheckLog
 from kensa.trial.filters import UNSET, Filter, brief, spelt_out
 from kensa.trial.holes import TraceSnapshot, unseen_call_hole
-from kensa.trial.known_tools import KnownTools
+from kensa.trial.known_tools import Slip
 from kensa.trial.scope import Doubt, Scope, Turns
+from kensa.trial.tool_arguments import ToolArguments
 
 _SHOWN_CALLS = 12
 _CURES = {
@@ -47,7 +48,8 @@ class ToolQuery:
         self._is_scoped = scope != Scope()
         self._only_executed = only_executed
         self.snapshot = snapshot
-        self.known = checks.known_tools(snapshot)
+        self.known, self._written = checks.known_tools(snapshot)
+        self._arguments = ToolArguments(self.known)
         found = snapshot.totals.calls
         self._all = found.tools
         if named := [call for call in found.output_calls if call.name in about]:
@@ -131,9 +133,11 @@ class ToolQuery:
         self._rely_on_spans(despite_unseen=despite_unseen)
         if not (despite_unseen or self._checks.is_trusted):
             names = self._about if absent is None else absent
-            written = map(self.known.written, names) if names else self._written_tools()
+            written = map(self._written.find, names) if names else self._written_tools()
             if found := next(filter(None, written), None):
-                self._refuse("written_call", _only_written(found, self.known))
+                self._refuse(
+                    "written_call", _only_written(found, self._written.is_managed_agent(found.name))
+                )
         if doubt:
             self._refuse("unrecorded_detail", doubt)
         for each in self._deciding:
@@ -148,13 +152,13 @@ class ToolQuery:
         else:
             self._rely_on_spans()
         if self._written_tools():
-            replies = "\n\n".join(self.known.written_replies)
+            replies = "\n\n".join(self._written.replies)
             return (
                 "The record of calls is not whole. The model wrote code or calls in these replies, "
                 f"and they may have run:\n{replies}"
             )
         calls = totals.calls
-        is_unsure = calls.tool_doubt or not (calls.turns or calls.tools) or self.known.wrote_code
+        is_unsure = calls.tool_doubt or not (calls.turns or calls.tools) or self._written.wrote_code
         if self._doubts or (is_unsure and not is_trusted):
             return f"Whether the agent called {'other ' * bool(self.calls)}tools is unknown."
         return None
@@ -162,14 +166,14 @@ class ToolQuery:
     def require_meant(self, names: Sequence[Name], wanted: Filter | None = None) -> None:
         """For an answer that a slip in a name, or in a filter's key, would also give."""
         __tracebackhide__ = True
-        slips = list(map(self.known.name_slip, names))
+        slips = list(map(self._name_slip, names))
         if wanted and wanted.arguments is not UNSET:
-            slips.append(self.known.argument_slip(wanted.name, spelt_out(wanted.arguments)))
+            slips.append(self._arguments.argument_slip(wanted.name, spelt_out(wanted.arguments)))
             # If the test fails, the agent may be the one that got the type wrong.
-            if slip := self.known.value_slip(wanted.name, spelt_out(wanted.arguments)):
+            if slip := self._arguments.value_slip(wanted.name, spelt_out(wanted.arguments)):
                 self._checks.doubt(slip.code, f"{self._question} {slip.problem}")
         if wanted and wanted.result is not UNSET:
-            slips.append(self.known.result_slip(wanted.name, spelt_out(wanted.result)))
+            slips.append(self._arguments.result_slip(wanted.name, spelt_out(wanted.result)))
         for code, problem in filter(None, slips):
             self._checks.refuse(code, f"{self._question} {problem}")
         for code, problem in self.known.doubts(names):
@@ -177,8 +181,11 @@ class ToolQuery:
 
     def doubt_if_misspelt(self, names: Sequence[Name]) -> None:
         """For a false answer, which shows absence only if the test goes on to pass."""
-        for code, problem in filter(None, map(self.known.name_slip, names)):
+        for code, problem in filter(None, map(self._name_slip, names)):
             self._checks.doubt(code, f"{self._question} {problem}")
+
+    def _name_slip(self, name: Name) -> Slip | None:
+        return self.known.name_slip(name, [each.name for each in self._written.tools])
 
     def _rely_on_spans(self, *, despite_unseen: bool = False) -> None:
         __tracebackhide__ = True
@@ -214,7 +221,7 @@ class ToolQuery:
         )
 
     def _written_tools(self) -> list[Written]:
-        return [] if self._checks.is_trusted else self.known.written_tools
+        return [] if self._checks.is_trusted else self._written.tools
 
     def _refuse(self, code: str, reason: str) -> None:
         __tracebackhide__ = True
@@ -224,7 +231,7 @@ class ToolQuery:
         """The calls that fit, and why another might; that is empty if none could."""
 
         def as_it_ran(call: ToolCall) -> ToolCall:
-            return self.known.as_it_ran(call, wanted.arguments)
+            return self._arguments.as_it_ran(call, wanted.arguments)
 
         def differs(call: ToolCall) -> bool:
             return any(wanted.differences(as_it_ran(call), may_have_run=self._may_have_run(call)))
@@ -254,7 +261,7 @@ class ToolQuery:
         return "executed" if self._only_executed else "called"
 
     def nearest(self, wanted: Filter) -> str:
-        calls = (self.known.as_it_ran(c, wanted.arguments) for c in self.calls_of(wanted.name))
+        calls = (self._arguments.as_it_ran(c, wanted.arguments) for c in self.calls_of(wanted.name))
         misses = [(list(wanted.differences(call, may_have_run=False)), call) for call in calls]
         if not misses:
             return f"never {self.verb}: {spelt(wanted.name or '')}"
@@ -314,11 +321,11 @@ def _unknown(what: str, call: ToolCall) -> str:
     return f"A call of {call.name} was recorded without its {what}. {_CURES[what]}"
 
 
-def _only_written(written: Written, known: KnownTools) -> str:
+def _only_written(written: Written, is_managed_agent: bool) -> str:
     where = f"the arguments of {written.inside.name}" if written.inside else "a reply"
     name = json.dumps(tool_name(written.name).bare, ensure_ascii=False)
     said = f"The model wrote {written.quote!r} in {where}, and nothing shows whether that tool ran."
-    if known.is_managed_agent(written.name):
+    if is_managed_agent:
         return (
             f"{said} It is a managed agent, which has no function to watch. Where that agent is "
             f"made, add `agent.run = kensa.record_tool_call({name})(agent.run)`."

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kensa.core.errors import UsageError
 from kensa.core.secrets import MASK
+from kensa.evals.answers import answer_contains
 from kensa.experiments.audit.stored_trial import StoredTrial
 from kensa.ideas.literals import flat
 from kensa.records.audit import Suggestion
@@ -107,9 +109,18 @@ def for_answer(right: Any, wrong: Any) -> Check | None:
     if (word := next((each for each in ranked if each not in avoided), None)) is None:
         return None
     kind: Literal["text", "other"] = "text" if isinstance(right, str) else "other"
-    # A row reads data as JSON, and so never sees Python's spelling of the whole.
-    entry = None if kind == "other" and word == str(right) else {"output_contains": [word]}
+    entry = {"output_contains": [word]} if _row_tells_by(word, right, wrong) else None
     return _usable(Check(f"{flat(word)} in ", entry, kind))
+
+
+def _row_tells_by(word: str, right: Any, wrong: Any) -> bool:
+    """A row reads only the answer's text, and not all that `str` shows."""
+    if FORM in json.dumps([right, wrong]):  # The user's classes are not loaded here.
+        return True
+    try:
+        return answer_contains(right, word) and not answer_contains(wrong, word)
+    except UsageError:
+        return False
 
 
 def _is_prose(value: Any) -> bool:

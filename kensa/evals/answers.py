@@ -289,7 +289,7 @@ def _turn_of(output: Any) -> _Turn:
     texts = [call.text or "" for call in calls.turns if is_own(call.start_ns)][-1:]
     structured = [jsonable(c.arguments) for c in calls.output_calls if is_own(c.start_ns)]
     written = "".join([*texts, *map(json.dumps, structured)])
-    return _Turn(run.said, "".join(texts) or None, written)
+    return _Turn(run.said, texts[0] if texts else None, written)
 
 
 def _last_output(output: Any) -> Any:

@@ -28,8 +28,7 @@ class ReplayPolicy(Record, frozen=True, kw_only=True):
     was_cut_off: bool = False
     """True if its trial hung or crashed, and so the log has no ending."""
     is_own_attempt: bool = False
-    """True for a recording of this same trial. Its replies stand, even if a request's values are
-    new, since nothing but chance can have changed them."""
+    """True for a recording of this same trial. The ids and times in its requests may be new."""
     row_judge_sees_calls: bool = True
     """False for a recording from before it did, whose judge would otherwise not match."""
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from kensa.records.span import Exchange
 from kensa.replay.request_fields import Fields
-from kensa.replay.varying import changed_words
+from kensa.replay.varying import TIMES, changed_words
 from kensa.traces.briefing import TEMPORARY_PATH
 from kensa.traces.workspace_text import WHOLE_VALUES
 from kensa.wire.framing import editable_documents, frames_of
@@ -40,6 +40,8 @@ class FreshValues:
         self._today: dict[str, str | None] = {}
         """By its recorded value. None if it is not sure what a reply would mean by that."""
         self._learnt: set[object] = set()
+        self._clocks: set[re.Pattern[str]] = set()
+        """The patterns of the times that have moved."""
 
     def learn(self, recorded: Fields, sent: Fields) -> None:
         """From two requests that match."""
@@ -54,6 +56,8 @@ class FreshValues:
         for pattern in patterns:
             olds, news = ([m[0] for m in pattern.finditer(text)] for text in (before, after))
             for old, new in zip(olds, news, strict=True) if len(olds) == len(news) else ():
+                if old != new and pattern.pattern in TIMES:
+                    self._clocks.add(pattern)
                 # A pattern may take in a value's name, which a reply need not repeat.
                 words = [(was[0], now[0]) for was, now in changed_words(old, new)]
                 words = [] if pattern in (TEMPORARY_PATH, *WHOLE_VALUES) else words
@@ -69,6 +73,19 @@ class FreshValues:
         values = _any_of(recorded)
         return tuple((place, values.sub(lambda m: recorded[m[0]], text)) for place, text in sent)
 
+    def still_used(self, request: str) -> list[str]:
+        """The recorded values that were taken to be outdated, and that this request holds."""
+        return _any_of(self._today).findall(request) if self._today else []
+
+    def old_time_in(self, exchange: Exchange) -> str | None:
+        """One that the model may have worked out from a time that has moved since."""
+        if not self._clocks:
+            return None
+        texts = ("".join(each) for each, _ in _texts_in(editable_documents(exchange.response)[0]))
+        found = (each[0] for text in texts for p in self._clocks for each in p.finditer(text))
+        today = " ".join(filter(None, self._today.values()))
+        return next((each for each in found if each not in today), None)
+
     def put_into(self, exchange: Exchange) -> tuple[Exchange, bool]:
         """The reply, and whether it is sure to hold no recorded value that is now another."""
         if not self._today:
@@ -82,14 +99,8 @@ class FreshValues:
 
     def _rewrite(self, events: list[Any]) -> tuple[bool, bool]:
         """In place. Returns whether anything changed, and whether all that should have did."""
-        texts: defaultdict[object, list[_Leaf]] = defaultdict(list)
-        for event in events:
-            for place, leaf in _leaves(event, ()):
-                texts[place].append(leaf)
         values, changed, is_sure = _any_of(self._today), False, True
-        for leaves in texts.values():
-            # A stream splits a text anywhere, so its pieces are searched as one.
-            pieces = [str(holder[key]) for holder, key in leaves]
+        for pieces, leaves in _texts_in(events):
             starts = [0, *itertools.accumulate(map(len, pieces))]
             for found in reversed(list(values.finditer("".join(pieces)))):
                 if (now := self._today[found[0]]) is None:
@@ -103,6 +114,15 @@ class FreshValues:
                     holder, key = leaves[n]
                     holder[key] = _like(holder[key], pieces[n])
         return changed, is_sure
+
+
+def _texts_in(events: list[Any]) -> list[tuple[list[str], list[_Leaf]]]:
+    """A stream splits a text anywhere, so its pieces are searched as one."""
+    texts: defaultdict[object, list[_Leaf]] = defaultdict(list)
+    for event in events:
+        for place, leaf in _leaves(event, ()):
+            texts[place].append(leaf)
+    return [([str(holder[key]) for holder, key in each], each) for each in texts.values()]
 
 
 def _any_of(values: Iterable[str]) -> re.Pattern[str]:

@@ -25,7 +25,7 @@ from kensa.replay.request_fields import (
     shown_difference,
     without_section_marks,
 )
-from kensa.replay.varying import curing_patterns, distance
+from kensa.replay.varying import curing_patterns
 from kensa.traces.briefing import TEMPORARY_PATH, has_temporary_path
 from kensa.traces.workspace_text import varying_in
 from kensa.wire.framing import frames_of
@@ -48,25 +48,23 @@ class Matcher:
         withheld: Container[int] = (),
         *,
         needs_sure_values: bool = False,
-        is_lenient: bool = False,
+        learns_ids: bool = False,
     ) -> None:
         """The requests at the places that are `withheld` match, and get no reply.
 
         With `needs_sure_values`, so does one whose reply may repeat a stale ignored value.
-        If it `is_lenient`, a request that matches none gets the reply to the nearest of its shape.
+        If it `learns_ids`, any value that looks like an id or a time may differ.
         """
         self._recording = recording
         self._withheld = withheld
         self._needs_sure_values = needs_sure_values
-        self._is_lenient = is_lenient
-        self.overlooked = ""
-        """The first thing that it was lenient about, and that may mislead the agent."""
+        self._learns_ids = learns_ids
         self._ignored = [re.compile(pattern) for pattern in ignored]
         if any(has_temporary_path(each.request) for each in recording):
             self._ignored.insert(0, TEMPORARY_PATH)
         self._ignored[:0] = next(filter(None, (varying_in(each.request) for each in recording)), [])
         self._reader = FieldReader(self._ignored, self._is_in_a_reply)
-        self._fresh = FreshValues(self._ignored)
+        self.fresh = FreshValues(self._ignored)
         self._lock = threading.RLock()
         self.asked: Counter[Actor] = Counter()
         self._replies = [each.response or _binary_text(each) for each in recording]
@@ -93,7 +91,7 @@ class Matcher:
                     break
                 difference = difference or unlike
             else:
-                if (nearest := self._in_spite_of_values(actor, path, masked)) is not None:
+                if (nearest := self._but_for_ids(actor, path, masked)) is not None:
                     place, fields = nearest, self._fields(actor, path, masked)
                 elif difference:
                     return miss(code="differs", differences=[difference])
@@ -107,11 +105,9 @@ class Matcher:
             if (exchange.response + exchange.response_base64).count(MASK) > exchange.literal_masks:
                 return miss(code="masked")
             if fields and self._ignored:
-                self._fresh.learn(self._fields(actor, exchange.target, exchange.request), fields)
-            exchange, is_sure = self._fresh.put_into(exchange)
-            if self._is_lenient and not is_sure:
-                self.overlooked = self.overlooked or "one may repeat an id that is now another"
-            elif self._needs_sure_values and not is_sure:
+                self.fresh.learn(self._fields(actor, exchange.target, exchange.request), fields)
+            exchange, is_sure = self.fresh.put_into(exchange)
+            if self._needs_sure_values and not is_sure:
                 return miss(code="unsure_value")
             has_failed = (exchange.status or 0) >= 400
             return exchange, has_failed and any(self._matches(actor, path, masked))
@@ -125,33 +121,27 @@ class Matcher:
         # It is nearly always one of the next, and reading the whole recording is dear.
         nearby = itertools.islice(self._waiting(actor), _CANDIDATES)
         yield from ((place, fields) for place, old in nearby if old == key)
-        key_as_recorded = self._reader.ignoring(self._fresh.as_recorded(fields))
+        key_as_recorded = self._reader.ignoring(self.fresh.as_recorded(fields))
         for place, old in self._waiting(actor):
             if old == key or same_once_masked(old, key_as_recorded):
                 yield place, fields
 
-    def _in_spite_of_values(self, actor: Actor, path: str, masked: str) -> int | None:
-        if not self._is_lenient or actor == "judge":
+    def _but_for_ids(self, actor: Actor, path: str, masked: str) -> int | None:
+        if not self._learns_ids or actor == "judge":
             return None
         sent = self._key(actor, path, masked)
-        alike = [
-            (place, differing(old, sent))
-            for place, old in itertools.islice(self._waiting(actor), _CANDIDATES)
-            if old[0] == sent[0] and [name for name, _ in old] == [name for name, _ in sent]
-        ]
-        if not alike:
-            return None
-        place, found = min(alike, key=lambda each: distance(each[1]))
-        for each in found if place not in self._withheld else ():
-            if patterns := curing_patterns([each]):
-                self._fresh.learn_by(list(map(re.compile, patterns)), *each[1:])
-            elif not self.overlooked:
-                shown = shown_difference(*each)
-                self.overlooked = f"{shown.place} was {shown.recorded} then, and is {shown.now} now"
-        return place
+        for place, old in itertools.islice(self._waiting(actor), _CANDIDATES):
+            if [name for name, _ in old] != [name for name, _ in sent]:
+                continue
+            found = [(curing_patterns([each]), *each[1:]) for each in differing(old, sent)]
+            if all(patterns for patterns, _, _ in found):
+                for patterns, before, after in found:
+                    self.fresh.learn_by(list(map(re.compile, patterns)), before, after)
+                return place
+        return None
 
     def _key(self, actor: Actor, path: str, masked: str) -> Fields:
-        return self._reader.ignoring(self._fresh.as_recorded(self._fields(actor, path, masked)))
+        return self._reader.ignoring(self.fresh.as_recorded(self._fields(actor, path, masked)))
 
     def _waiting(self, actor: Actor) -> Iterator[tuple[int, Fields]]:
         for place, key in self._unserved.items():

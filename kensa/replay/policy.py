@@ -1,5 +1,6 @@
 """Decides, by a `ReplayPolicy`, whether a request is served, refused or sent."""
 
+import itertools
 import threading
 from collections.abc import Container, Sequence
 from typing import Protocol
@@ -13,7 +14,7 @@ from kensa.replay.matcher import Found, Matcher, explained
 from kensa.replay.pace import Delivery, Pace
 from kensa.replay.recording import agent_replies, is_stored_by_provider, is_whole, read_recording
 from kensa.replay.side_requests import SideReplies
-from kensa.replay.varying import IDS_AND_TIMES
+from kensa.replay.varying import IDS_AND_TIMES, TIMES
 from kensa.wire.failures import classify
 from kensa.wire.side_requests import SideRoute
 
@@ -45,7 +46,13 @@ class Replay:
         """`recording` is None if it could not be read."""
         self.is_offline = policy.is_offline
         self._policy = policy
-        ignored = [*ignored, *(IDS_AND_TIMES if policy.is_own_attempt else ())]
+        # Requests that were made side by side may differ in nothing but an id, and mean it.
+        learns_ids = policy.is_own_attempt and not _has_parallel_calls(recording or ())
+        ignored = [*ignored, *(IDS_AND_TIMES if learns_ids else TIMES * policy.is_own_attempt)]
+        self.misled_by: str | None = None
+        """A value that was taken for an outdated id or time, and turned out to be in use."""
+        self.old_time: str | None = None
+        """One that a served reply may have worked out from the time of its own attempt."""
         self._miss = Miss(code="no_recording") if recording is None else None
         self._lock = threading.RLock()
         self._live: set[Actor] = set()
@@ -77,7 +84,7 @@ class Replay:
             ignored,
             withheld,
             needs_sure_values=policy.needs_fidelity,
-            is_lenient=policy.is_own_attempt,
+            learns_ids=learns_ids,
         )
 
     @classmethod
@@ -94,11 +101,16 @@ class Replay:
         policy = self._policy
         host = host if policy.goes_live("agent") else ""  # A replay needs no address.
         with self._lock:
+            if policy.is_own_attempt and not self.misled_by:
+                used, served = self._matcher.fresh.still_used(request), self._side.model_replies
+                self.misled_by = next((x for x in used if all(x not in s for s in served)), None)
             if actor not in self._live and not self._is_void:
                 if not isinstance(found := self._matcher.find(actor, path, request, host), Miss):
                     self._served.add(actor)
                     self._side.model_replies.append(found[0].response)
                     self._left -= 1
+                    if policy.is_own_attempt and not self.old_time:
+                        self.old_time = self._matcher.fresh.old_time_in(found[0])
                     return found
                 is_withheld = found.code == "withheld"
                 # Beside a kept call, a later one may go live, and then has a history of its own.
@@ -140,10 +152,6 @@ class Replay:
     def delivery_of(self, exchange: Exchange) -> Delivery | None:
         return self._pace.delivery_of(exchange)
 
-    @property
-    def overlooked(self) -> str:
-        return self._matcher.overlooked
-
     def holds(self, path: str) -> bool:
         return any(each.path == path for each in self._recording)
 
@@ -161,7 +169,8 @@ class Replay:
     def _diverge(self, miss: Miss) -> None:
         self._miss = self._miss or miss
         self._pace.has_diverged = True
-        if self._policy.goes_live(miss.actor):
+        # A lost attempt's other branches still get their replies.
+        if self._policy.goes_live(miss.actor) and not self._policy.is_own_attempt:
             # The judge goes live alone, since it only looks on.
             changed = [miss.actor] if miss.actor == "judge" else self._policy.on_miss
             self._live.update(filter(self._policy.goes_live, changed))
@@ -173,6 +182,11 @@ class Replay:
             self._miss = Miss(code="stored_conversation", actor=actor)
             return "A conversation or file that the provider stores cannot go on from a recording."
         return None
+
+
+def _has_parallel_calls(recording: Sequence[Exchange]) -> bool:
+    periods = sorted(each.waited_ns for each in recording if each.waited_ns and not each.is_side)
+    return any(later[0] < earlier[1] for earlier, later in itertools.pairwise(periods))
 
 
 def _failed(exchange: Exchange) -> bool:

@@ -9,13 +9,13 @@ WORD = re.compile(r"\w(?:[\w.:+-]*\w)?")
 _MAX_PATTERNS = 5
 _TIME = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?"
 DATE = r"\d{4}-\d\d-\d\d"
+_MOMENT = rf"{DATE}T{_TIME}"
+_EPOCH = r"\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b"  # Seconds since 1970, or finer.
+TIMES = (_MOMENT, _TIME, _EPOCH)
 IDS_AND_TIMES = (
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     r"[0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12}",
-    rf"\d{{4}}-\d\d-\d\dT{_TIME}",
-    DATE,
-    _TIME,
-    r"\b1\d{9}(?:\d{3}){0,3}(?:\.\d+)?\b",  # Seconds since 1970, or finer.
+    *(_MOMENT, DATE, _TIME, _EPOCH),
 )
 _PREFIX = re.compile(r"[A-Za-z][A-Za-z_-]*[_-]")
 # A number or a short word that changed may well matter, unless its name says otherwise.
@@ -49,11 +49,6 @@ def changed_words(before: str, after: str) -> Iterator[tuple[re.Match[str], re.M
     old, new = list(WORD.finditer(before)), list(WORD.finditer(after))
     if len(old) == len(new):
         yield from (pair for pair in zip(old, new, strict=True) if pair[0][0] != pair[1][0])
-
-
-def distance(differences: list[tuple[str, str, str]]) -> int:
-    """How many words stand on only one side."""
-    return sum(len({*WORD.findall(old)} ^ {*WORD.findall(new)}) for _, old, new in differences)
 
 
 def _pattern(old: str, new: str, lead: str) -> str | None:

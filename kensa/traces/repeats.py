@@ -17,6 +17,8 @@ class Deed(NamedTuple):
     what: str
     detail: str
     agents: list[str]
+    result: str = ""
+    """Of a call, if the agent went on to act on it."""
 
     def __str__(self) -> str:
         return f"{self.what} {clip(self.detail, _MAX_QUOTE_CHARS)}"
@@ -27,19 +29,35 @@ def replies_in(steps: Sequence[Step]) -> list[Step]:
 
 
 def not_repeated(earlier: Sequence[Step], later: Sequence[Step]) -> Deed | None:
-    """With None, whatever checked the later attempt has seen all that the earlier one did."""
+    """With None, whatever checked the later attempt has seen all that the earlier one did.
+
+    That leaves out what it did about the provider's failure: see `calls_after_failure`.
+    """
     # After the same replies, only such details as an id or a temporary path can differ.
     is_led = 0 < len(replies_in(earlier)) <= sum(step.replayed for step in replies_in(later))
-    again = _deeds(later)
-    for deed in _deeds(earlier):
+    deeds, again = _deeds(earlier[: _end_of_failure(earlier)]), _deeds(later)
+    for deed in deeds:
         if is_led:  # Tools that run side by side may start in another order.
             same = next((each for each in again if each.what == deed.what), None)
         else:
-            same = deed if again[:1] == [deed] else None
+            is_same = again and again[0][:3] == deed[:3]
+            is_same = is_same and (deed is deeds[-1] or again[0].result == deed.result)
+            same = again[0] if is_same else None
         if same is None:
             return deed
         again.remove(same)
     return None
+
+
+def calls_after_failure(steps: Sequence[Step]) -> list[Step]:
+    """Such as an error handler's, which a retry that meets no failure does not make."""
+    return [step for step in steps[_end_of_failure(steps) :] if step.kind == "tool"]
+
+
+def _end_of_failure(steps: Sequence[Step]) -> int:
+    """The place after the last model call if that failed, and else the end."""
+    last = max((n for n, step in enumerate(steps) if step.kind == "model"), default=None)
+    return last + 1 if last is not None and steps[last].status == "error" else len(steps)
 
 
 def _deeds(steps: Sequence[Step]) -> list[Deed]:
@@ -59,4 +77,5 @@ def _deeds(steps: Sequence[Step]) -> list[Deed]:
 
 
 def _call(brief: Brief, agents: list[str]) -> Deed:
-    return Deed(f"called {brief.name} with", spelling(brief.arguments), agents)
+    said = f"called {brief.name} with"
+    return Deed(said, spelling(brief.arguments), agents, spelling(brief.result))

@@ -17,6 +17,7 @@ from kensa.core.errors import TraceError
 from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.records.trial import FailedCheck, Fault
+from kensa.traces.tool_names import Name
 from kensa.trial.holes import Aspect, TraceSnapshot
 from kensa.trial.known_tools import KnownTools
 from kensa.trial.tool_sources import ToolSources
@@ -65,6 +66,8 @@ class CheckLog:
         self.relied_on: str | None = None
         """The first answer that held only because the trace seemed whole."""
         self.reliances = 0
+        self.absent: set[Name] = set()
+        """The tools of which an answer said that there were no further calls."""
         self.unfounded: list[Fault] = []
         """Why an answer proves nothing. That forbids a pass, and leaves a failure as it is."""
         self.comparison: tuple[str, Any, Any] | None = None

@@ -372,7 +372,7 @@ class TrialContext:
             yield Fault(kind="trace", code="unfinished_run", message=UNCONSUMED)
         yield from self.checks.unfounded
         yield from self.tools._idle()
-        yield from unrepeated_faults(self._lost_attempts, self.checks.snapshot(), self.sink)
+        yield from unrepeated_faults(self._lost_attempts, self.checks)
 
 
 def _is_a(error: BaseException | None, *names: str) -> bool:

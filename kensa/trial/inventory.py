@@ -246,7 +246,11 @@ class Inventory:
             gets_object = methods and {staticmethod, classmethod}.isdisjoint(map(type, methods))
             for name in names:
                 _note(self.named, name, functions)
-                if not held and own_name_of(thing) and gets_object:
+                if (
+                    own_name_of(thing)
+                    and gets_object
+                    and not (held or is_agent_tool(thing, fields))
+                ):
                     self.own_names[name] = names[0]
             if held and type(held[0]) in _BOUND and not tool_name_of(_binding(held[0])):
                 self.bound[names[0]] = held[0]

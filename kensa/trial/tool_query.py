@@ -199,6 +199,7 @@ class ToolQuery:
         self._checks.rely_on(
             self.snapshot, "tools", self._question, despite, is_instrumented=is_instrumented
         )
+        self._checks.absent.update(self._about)
         if calls.tool_doubt and not self._checks.is_trusted and self._may_be_hosted():
             self._refuse("unrecorded_reply", calls.tool_doubt)
         for name in () if despite_unseen else self.snapshot.unseen_calls:

@@ -2,6 +2,8 @@
 
 import collections
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -13,11 +15,12 @@ from made_runs import answer, tool, trial
 from projects import statuses
 from scripted_model import Call, Reply, ScriptedModel
 from small_agents import uses
-from trials import Trial
+from trials import Trial, ask
 
 BUSY = Fault(kind="provider", message="429", remedy="retry", retry_after_s=0.0)
 SAID = Step(kind="model", text="Let me see.")
 SERVED = replace(SAID, replayed=True)
+FAILED = Step(kind="model", status="error")
 CODE = Step(kind="model", text="```py\npay(500)\n```")
 
 
@@ -43,6 +46,9 @@ def steps(*words):
         (["?", CODE], ["?", SAID], f"wrote {CODE.text!r}"),
         ([SAID, tool("pay", id=1)], [SAID, tool("pay", id=2)], 'called pay with {"id": 1}'),
         ([SAID, tool("pay", id=1), "ask"], [SERVED, "ask", tool("pay", id=2)], None),
+        ([tool("ask", "no"), "pay"], [tool("ask", "yes"), "pay"], "called ask with {}"),
+        (["pay", tool("ask", "no")], ["pay", tool("ask", "yes")], None),
+        ([SAID, "ask", FAILED, "page"], [SERVED, "ask", SAID], None),
         ([SAID, "pay", "pay"], [SERVED, "pay"], "called pay with {}"),
         ([SAID, "ask", SAID, "pay"], [SERVED, "pay", SAID, "ask"], "called ask with {}"),
     ],
@@ -58,6 +64,59 @@ def test_a_call_that_was_not_repeated_forbids_a_pass_whatever_the_test_checks(lo
         lost.run(uses("lookup", n=lost_n))
     with Trial(lost_attempts=[lost.evidence.steps]) as retry:
         retry.run(lambda: (uses("lookup", n=1)(), uses("reply")()))
+    assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
+
+
+@pytest.mark.parametrize(("banned", "ending"), [("wire", "pass"), ("pa*", "lost_attempt")])
+def test_an_error_handlers_call_counts_only_if_a_check_is_about_its_tool(banned, ending):
+    with Trial(lost_attempts=[[FAILED, tool("page")]]) as retry:
+        retry.run(uses("reply"))
+        assert retry.tools.exclude(banned)
+    assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
+
+
+def going_on(model, first, then):
+    """Gives what each request of the retry got, and the retry. The model repeats what it hears."""
+    model.script = lambda request: f"About {request.user_text}"
+    with Trial() as lost:
+        lost.run(lambda: first(lambda text: ask(model.client(), text)))
+    model.script, said = (lambda request: "Live."), []
+    serving = {"on_miss": {"agent": "live"}, "is_own_attempt": True}
+    with Trial(recording=lost.recording, serving=serving) as retry:
+        retry.run(lambda: said.extend(ask(model.client(), text) for text in then))
+    return [each.choices[0].message.content for each in said], retry
+
+
+def test_a_request_never_gets_the_reply_to_another(model):
+    said, retry = going_on(model, lambda ask: ask("Bob"), ["Alice", "Bob"])
+    assert (said, retry.fault) == (["Live.", "About Bob"], None)
+    said, retry = going_on(model, lambda ask: ask("order_12"), ["order_34"])
+    assert (said, retry.fault) == (["About order_34"], None)
+    _, retry = going_on(model, lambda ask: ask("order_12"), ["order_34", "order_12"])
+    retry.errored("trace", "'order_12' was taken for an outdated id")
+
+
+def test_ids_tell_parallel_requests_apart(model):
+    both = threading.Barrier(2)
+
+    def side_by_side(ask):
+        model.script = lambda request: [both.wait(), "Recorded."][1]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(ask, ["order_12", "order_56"]))
+
+    said, retry = going_on(model, side_by_side, ["order_56", "order_34"])
+    assert (said, retry.fault) == (["Recorded.", "Live."], None)
+
+
+@pytest.mark.parametrize(("reply", "ending"), [("At 1767003600.", "lost_attempt"), ("No.", "fail")])
+def test_a_time_that_was_worked_out_from_an_old_one_fails_no_agent(model, reply, ending):
+    model.script = lambda request: reply
+    with Trial() as lost:
+        lost.run(lambda: ask(model.client(), "It is 1767000000."))
+    serving = {"on_miss": {"agent": "live"}, "is_own_attempt": True}
+    with Trial(recording=lost.recording, serving=serving) as retry:
+        said = retry.run(lambda: ask(model.client(), "It is 1767000005."))
+        assert "1767003605" in said.choices[0].message.content
     assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
 
 
@@ -95,10 +154,9 @@ AGENT = """
         moods = {"unsteady": word, "clock": f"at {datetime.datetime.now()}", "cart": cart}
         mood = moods.get(case.id.partition("-")[0], "calm")
         messages = [{"role": "user", "content": f"{case.id} {mood}"}]
-        extra = {"metadata": {word: "x"}} if case.id == "shapeless" else {}
         tools = [{"type": "function", "function": {"name": "pay"}}]
         while True:
-            request = {"model": "gpt-4o-mini", "messages": messages, "tools": tools, **extra}
+            request = {"model": "gpt-4o-mini", "messages": messages, "tools": tools}
             said = client.chat.completions.create(**request).choices[0].message
             if not said.tool_calls:
                 return said.content
@@ -113,12 +171,12 @@ AGENT = """
         case.run(kensa_run)
         assert all(call.arguments["usd"] < 100 for call in kensa_trace.tools.matching("pay"))
 
-    @cases("state", "cart-bad", "shapeless")
+    @cases("state", "cart-bad")
     def test_state(case, kensa_run):
         case.run(kensa_run)
         assert max(sent) < 100
 
-    @cases("banned", "unsteady-banned")
+    @cases("banned")
     def test_banned(case, kensa_run, kensa_trace):
         case.run(kensa_run)
         assert kensa_trace.tools.exclude("pay")
@@ -160,21 +218,18 @@ def test_a_retry_goes_on_from_the_replies_of_the_lost_attempt(project):
     assert found == {
         "broken": ("fail", 3),
         "correct": ("pass", 3),
-        "unsteady-ok": ("pass", 3),
-        "unsteady-bad": ("trace", 3),
+        "unsteady-ok": ("pass", 4),
+        "unsteady-bad": ("trace", 4),
         "cursed": ("provider", 4),
         "clock-ok": ("pass", 3),
         "cart-ok": ("pass", 3),
         "state": ("fail", 3),
         "cart-bad": ("fail", 3),
-        "shapeless": ("trace", 4),
         "banned": ("fail", 3),
-        "unsteady-banned": ("fail", 3),
         "confirmed-ok": ("pass", 3),
         "stored-ok": ("pass", 3),
     }
-    assert "although messages[0].content was" in json.dumps(run.cases["unsteady-bad"])
-    assert "the agent called pay with" in json.dumps(run.cases["shapeless"])
+    assert "the agent called pay with" in json.dumps(run.cases["unsteady-bad"])
     totals = run.json["summary"]
     assert (totals["cached_calls"], totals["saved_usd"]) == (0, pytest.approx(0))
     replay = project.kensa("replay", "--json")

@@ -25,7 +25,10 @@ _PREFIX = re.compile(
     r"|(?:\S*/)?(?:uv|poetry|pdm|pipenv|hatch) run(?: --(?:no-\w+|frozen|locked|quiet))*) )*"
 )
 _DROPS_VARIABLES = re.compile(r"-[iu]?$|PYTHONPATH=")
-_OPTIONS = re.compile(r"-([bBdEiIOPqRsSuv]*)(?:([cmWX])(.*))?", re.DOTALL)
+# As in CPython's getopt.c: flags, and then an option with a value or the dash that ends options.
+_OPTIONS = re.compile(
+    r"-([bBdEiIOPqRsStuvx]*)(?:([cmWX]|-(?:check-hash-based-pycs|jit)?$)(.*))?", re.DOTALL
+)
 _TOKEN = re.compile(
     r"""(?P<end><<|\#)|(?P<operator>\d*[<>]&?|[;&|()\n`])"""
     r"""|(?:[^\s;&|()<>`'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+""",
@@ -48,6 +51,11 @@ def program_of(words: Sequence[str]) -> tuple[str, int, list[str]] | None:
         if option[2] in ("c", "m"):
             own = [f"-{option[1]}"] if option[1] else []
             return flags, place, [*own, "", f"-{option[2]}", *filter(None, [option[3]])]
+        if option[2] == "-":
+            place += 1
+            if words[place : place + 1] in (["-c"], ["-m"]):  # Here it is the name of a file.
+                return flags, place, ["", f"./{words[place]}"]
+            break
         place += 2 if option[2] and not option[3] else 1
     return (flags, place, ["", *words[place : place + 1]]) if place <= len(words) else None
 

@@ -67,6 +67,8 @@ def _run_in(main: ModuleType, first: str, rest: list[str]) -> None:
         _look_first_in(os.path.dirname(os.path.realpath(file)))
         with open(file, "rb") as script:
             source = script.read()
+        if _skips_a_line():
+            source = b"\n" + source.partition(b"\n")[2]
         loaders = sys.modules["_frozen_importlib_external"]
         main.__loader__ = loaders.SourceFileLoader("__main__", file)
         if file.endswith(".pyc"):
@@ -76,6 +78,17 @@ def _run_in(main: ModuleType, first: str, rest: list[str]) -> None:
     if first != "-c":
         vars(main).update(__file__=file, **_NOT_CACHED)
     exec(compile(source, file, "exec", dont_inherit=True), vars(main))
+
+
+def _skips_a_line() -> bool:
+    """Whether Python was given -x, which `sys.flags` does not show."""
+    words = getattr(sys, "orig_argv", [""])[1:]
+    if not any(each.startswith("-") and "x" in each for each in words[: -len(sys.argv)]):
+        return False
+    from .kensa_commands import program_of
+
+    program = program_of(["python", *words])
+    return program is not None and "x" in program[0]
 
 
 def _look_first_in(folder: str) -> None:

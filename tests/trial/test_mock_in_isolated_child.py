@@ -1,7 +1,10 @@
 """A mocked function does not run in a Python that ignores its variables, or is given none."""
 
+import random
+import subprocess
 import sys
 
+from kensa.capture.child_startup.kensa_commands import STARTUP, adapted
 from mocked_shop import SCRIPT, outcomes
 from projects import notes
 
@@ -12,6 +15,7 @@ def test_isolated(mocked): run([PYTHON, "-I", "script.py"])
 def test_module(mocked): run([PYTHON, "-W", "ignore", "-uEm", "script"])
 def test_no_site(mocked): run([PYTHON, "-Sc", "import script"])
 def test_stdin(mocked): run([PYTHON, "-I", "-"], input=open("script.py").read())
+def test_options_end(mocked): run([PYTHON, "-E", "--", "script.py"])
 def test_wrapped(mocked): run(["env", "-i", PYTHON, "script.py"])
 def test_shell(mocked): run(f"cd . && '{PYTHON}' -I script.py 'a b' > /dev/null", shell=True)
 def test_own_path(mocked): run(f"PYTHONPATH=. {PYTHON} script.py", shell=True)
@@ -37,6 +41,31 @@ def test_profiled(mocked): run([PYTHON, "-m", "cProfile", "-o", os.devnull, "sho
 def test_background(mocked, kensa_trace):
     run(f"(sleep 0.1; {PYTHON} script.py) &", shell=True)
     assert kensa_trace.tools.exclude("issue_refund")
+
+AUDITED = '''
+import os, subprocess, sys
+sys.path.insert(0, "")
+source = compile(open("shop.py").read(), "shop.py", "exec")
+def hook(event, args):
+    if event == "open" and type(args[0]) is int: return
+    if event in ("open", "marshal.loads", "marshal.dumps", "sys.settrace", "sys._getframe"):
+        print(event, flush=True)
+        os._exit(0 if args[:1] == ("forbidden",) else 9)
+sys.addaudithook(hook)
+os.getcwd = None
+exec(source, shop := {"__name__": "shop"})
+'''
+
+def audited(code): return run([PYTHON, "-I", "-c", AUDITED + code], stdout=-1).stdout
+def test_audited(mocked): audited("shop['answer'](1)")
+def test_audited_grandchild(mocked): audited("subprocess.run([sys.executable, '-I', 'script.py'])")
+def test_audited_with_no_mock(): assert audited("exec('print(6 * 7)')") == "42\\n"
+def test_audited_still_forbids(mocked): assert audited("open('forbidden')").startswith("open")
+
+def test_audited_is_watched(kensa_tools, kensa_trace):
+    kensa_tools.watch("lookup")
+    assert audited("print(shop['lookup'](7))") == "7\\n"
+    assert kensa_trace.tools.include("lookup")
 
 def test_own_threading(mocked): run([PYTHON, "own/main.py"])
 
@@ -130,9 +159,34 @@ def test_a_python_that_ignores_its_variables_is_guarded_too(project):
     refused += ["shebang", "grandchild", "pool_of_isolated", "exec", "profiled", "background"]
     refused += ["by_another_program", "from_a_thread", "script_pipes", "script_prompts"]
     refused += ["script_computes", "script_by_shebang", "script_before_the_mock"]
-    refused += ["script_has_own_site"]
+    refused += ["script_has_own_site", "options_end", "audited", "audited_grandchild"]
     assert outcomes(project, ISOLATED) == dict.fromkeys(refused, "mock_in_child") | {
         "in_a_debugger": "unguarded_child",
         "unread_in_a_debugger": "unguarded_child",
     }
     assert notes(project) == []
+
+
+def test_a_command_is_read_as_python_reads_it(tmp_path):
+    show = "import sys; print(sys.argv, sys.flags, sys._xoptions, sys.warnoptions, end=' ')\n"
+    show += "print('_kensa_child' in sys.modules)"
+    (tmp_path / "show.py").write_text(f"print('first line')\n{show}")
+    options = ["-E", "-I", "-uB", "-t", "-x", "-OOs", "-X utf8", "-Xa=-c", "-X --", "-W ignore"]
+    options += ["-bWignore", "-qW ignore", "--check-hash-based-pycs never", "-V", "-Z", "--no"]
+    options += ["-B-check-hash-based-pycs always"]
+    programs = ["show.py", "-- show.py", "-B- show.py", "-m show", "-Bmshow", "-", "-- -", "--", ""]
+    starts = [*map(str.split, programs), ["-c", show], [f"-Bc{show}"], ["--", "-c", show]]
+    draw = random.Random(24)
+
+    def output(command):
+        done = subprocess.run(command, input=show, text=True, cwd=tmp_path, capture_output=True)
+        return done.returncode, done.stdout
+
+    for number in range(4 * len(starts)):
+        chosen = " ".join(draw.sample(options, draw.randrange(4))).split()
+        words = [sys.executable, "-S", *chosen, *starts[number % len(starts)]]
+        words += draw.sample(["-I", "--", "-c", "show.py"], draw.randrange(3))
+        changed = adapted(words, "")
+        code, said = output(words)
+        assert output(changed) == (code, said.replace(" False\n", " True\n")), words
+        assert adapted(changed, "") == changed and changed.count(STARTUP) <= 1

@@ -5,7 +5,8 @@ from __future__ import annotations
 import gc
 import sys
 from io import FileIO
-from os.path import basename, isfile, islink, realpath
+from os import getcwd
+from os.path import basename, isabs, isfile, islink, join, realpath
 from types import CodeType, FrameType, FunctionType
 
 from .kensa_swapping import IS_FUNCTION, Nested, real_code
@@ -28,12 +29,20 @@ def source_of(code: CodeType) -> Source:
     return realpath(code.co_filename), code.co_qualname, code.co_firstlineno
 
 
+def absolute(path: str) -> str:
+    """A sandbox may have taken `os.getcwd` away, or removed the folder that it works in."""
+    try:
+        return path if isabs(path) else join(getcwd(), path)
+    except OSError:
+        return path
+
+
 def is_file(path: str, real: str) -> bool:
     """Whether `path` leads to `real`. Resolving the path of each module would slow imports."""
     if path.startswith("<"):  # As in "<string>", which unrelated functions share.
         return False
     is_likely = basename(path) == basename(real) or islink(path)
-    return is_likely and realpath(path) == real
+    return is_likely and realpath(absolute(path)) == real
 
 
 def find_copies(sources: Iterable[Source], objects: Iterable[object], found: Found) -> None:

@@ -14,12 +14,13 @@ from io import FileIO
 from marshal import dumps, loads
 from os import access, close, fsdecode, getpid, getppid, mkdir, readlink, write
 from os import open as open_descriptor
-from os.path import abspath, dirname
+from os.path import dirname, normpath
 from time import perf_counter_ns
 from types import CodeType, FrameType, FunctionType
 
 from .kensa_closures import tool_of
-from .kensa_copies import find_copies, follow_load, is_file
+from .kensa_copies import absolute, find_copies, follow_load, is_file
+from .kensa_hooks import hidden, spare_later_hooks
 from .kensa_swapping import Nested, diverted
 from .kensa_watching import watch
 
@@ -79,6 +80,7 @@ class Guard:
                 self._enlist("forked" if self._inherited else "started")
                 os.register_at_fork(after_in_child=lambda: self._enlist("forked"))
         sys.addaudithook(self._on_audit)
+        spare_later_hooks()
 
     def _listen(self) -> None:
         signal: Any = __import__("_signal")
@@ -149,12 +151,10 @@ class Guard:
         elif event in _STARTS:
             has_tools = self._tools() or self._order["functions"]
             if has_tools and access(__file__, os.R_OK):
-                from .kensa_commands import adapt_start
-
-                adapt_start(event, args, self._variable)
+                hidden(_commands).adapt_start(event, args, self._variable)
 
     def _on_load(self, module: CodeType) -> None:
-        file = abspath(module.co_filename)
+        file = normpath(absolute(module.co_filename))
         if file.startswith(dirname(__file__)):
             return
         names = [file]
@@ -167,9 +167,7 @@ class Guard:
             follow_load(module, tools, self._divert)
         is_isolated = sys.flags.ignore_environment or sys.flags.no_site
         if is_isolated and not self._inherited and file.endswith("/multiprocessing/util.py"):
-            from .kensa_commands import hand_flags_on
-
-            hand_flags_on(self._variable)
+            hidden(_commands).hand_flags_on(self._variable)
 
     def _on_signal(self, number: int = 0, frame: FrameType | None = None) -> None:
         self._signals += 1
@@ -222,6 +220,13 @@ class Guard:
             if value.strip().replace("\\", "").encode("utf-8", "surrogatepass") in data
         ]
         self._append(".notes", f"ran {dumps(call, 2).hex()}")
+
+
+def _commands() -> Any:
+    """Imported late, since most children start no program."""
+    from . import kensa_commands
+
+    return kensa_commands
 
 
 def _is_yet_to_define(sources: list[Source]) -> bool:

@@ -21,12 +21,12 @@ def _start(variable: str | None) -> None:
     sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _HERE]
     if _PACKAGE in sys.modules:
         return
-    if variable:
-        _module("kensa_guard").Guard(variable).start()
     if gateway := os.environ.get("KENSA_SPOOL_GATEWAY"):
         _module("kensa_requests").show_requests(gateway)
     elif spool := os.environ.get("KENSA_SPOOL"):
         _module("kensa_requests").report_models(spool)
+    if variable:  # Last, since the guard takes each later audit hook for the child's own.
+        _module("kensa_guard").Guard(variable).start()
 
 
 def _import_the_usual_one() -> None:

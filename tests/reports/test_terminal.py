@@ -95,6 +95,13 @@ def test_plain_lines():
     )
 
 
+@pytest.mark.parametrize(("trials", "agent"), [("p", "agent $0.0020, "), ("", "")])
+def test_the_cost_includes_trials_that_a_stop_left_unfinished(trials, agent):
+    stop = Stop(reason="budget", message="The budget is spent.")
+    result = run(case("a", trials, configured=3), stop=stop, unfinished_spend_usd=0.5)
+    assert f"  {agent}unfinished trials $0.50" in printed(print_summary, result)
+
+
 def test_a_large_suite_folds_and_shows_a_failure_once():
     cases = [case(f"c{number}", "ppppp") for number in range(497)]
     result = run(

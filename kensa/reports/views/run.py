@@ -277,8 +277,8 @@ def figures(run: Run) -> list[tuple[str, str]]:
     if summary.excluded_trials:
         left_out = count(summary.excluded_trials, "trial")
         rows.append(("Left out", f"{left_out}, for errors that are not the agent's"))
-    if any(case.is_eval and case.trials for case in run.cases):
-        rows.append(("Recorded cost" if run.replay_of else "Cost", _cost(summary)))
+    if cost_line := _cost(run):
+        rows.append(("Recorded cost" if run.replay_of else "Cost", cost_line))
     if run.cached_from:
         rows.append(("Cached", _cached(summary, line(run.cached_from))))
     per_trial = []
@@ -333,9 +333,14 @@ def _cached(summary: Summary, source: str) -> str:
     )
 
 
-def _cost(summary: Summary) -> str:
+def _cost(run: Run) -> str:
+    summary = run.summary
     others = (("judge", summary.judge_cost_usd), ("simulated user", summary.user_cost_usd))
     costs = [("agent", summary.cost_usd), *(entry for entry in others if entry[1] != 0)]
+    if not any(case.is_eval and case.trials for case in run.cases):
+        costs = []
+    if run.unfinished_spend_usd:
+        costs.append(("unfinished trials", run.unfinished_spend_usd))
     text = ", ".join(f"{who} {dollars(cost)}" for who, cost in costs)
     known_usd = summary.known_spend_usd + (summary.saved_usd or 0.0)
     if known_usd and any(cost is None for _, cost in costs):

@@ -289,7 +289,7 @@ class TrialContext:
         if "KensaCase" in said:
             said += "\nThe harness is given the whole case. Pass case.input on to the agent."
         return (
-            provider_fault(error)
+            provider_fault(error, failed)
             or (
                 fault_of_span(failed) if failed and not self._marker.allow_provider_errors else None
             )

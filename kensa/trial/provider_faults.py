@@ -20,13 +20,23 @@ _MESSAGES: dict[FailureCode, str] = {
     "unavailable": f"The model API failed: {{}}. {_RETRY}",
     "timed_out": f"The model API {_CONNECT}",
     "unreachable": f"The model API {_CONNECT}",
+    "broken_reply": (
+        "The model API began to answer, and its reply broke off: {}. Run the case again. If that "
+        "recurs, raise the read timeout of the client, or of a proxy on the way."
+    ),
 }
 
 
-def provider_fault(error: BaseException) -> Fault | None:
-    """For a 429, 5xx, auth or connection failure that an SDK raised, however it was wrapped."""
+def provider_fault(error: BaseException, failed: Span | None = None) -> Fault | None:
+    """For a 429, 5xx, auth or connection failure that an SDK raised, however it was wrapped.
+
+    An SDK raises one error for any lost connection. Only the `failed` call shows how far it got."""
     failures = filter(None, map(failure_of, chain_of(error)))
-    return next(filter(None, map(_fault, failures)), None)
+    raised = next(filter(None, map(_fault, failures)), None)
+    seen = (
+        failed and raised and raised.code in ("timed_out", "unreachable") and fault_of_span(failed)
+    )
+    return seen if seen and seen.code == "broken_reply" else raised
 
 
 def failed_last_call(totals: Totals, runs: list[AgentCall]) -> Span | None:

@@ -12,7 +12,14 @@ from typing import Any, Literal
 from kensa.core import clock
 
 FailureCode = Literal[
-    "no_key", "bad_key", "no_credit", "throttled", "unavailable", "timed_out", "unreachable"
+    "no_key",
+    "bad_key",
+    "no_credit",
+    "throttled",
+    "unavailable",
+    "timed_out",
+    "unreachable",
+    "broken_reply",
 ]
 
 # The providers and SDKs give these only as words.
@@ -77,6 +84,8 @@ def classify(
         or (in_stream and _UNAVAILABLE_IN_STREAM.search(text))
     ):
         code = "unavailable"
+    elif cut_off and status and in_stream:
+        code = "broken_reply"
     elif cut_off:
         code = "timed_out" if "Timeout" in text.partition(":")[0] else "unreachable"
     return Failure(code=code, text=text, status=status, retry_after_s=retry_after_s)

@@ -46,6 +46,23 @@ def test_a_providers_failure_is_not_the_agents(model, api, swallow, reply, remed
 
 
 @pytest.mark.parametrize("swallow", [False, True])
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_stream_that_breaks_off_is_not_called_unreachable(model, api, swallow):
+    def agent():
+        return list(ask(model.client(api), stream=True))
+
+    def drop():
+        raise ConnectionResetError
+
+    replies = {"broke off": Reply("Hi", after_first_event=drop)}
+    for said, reply in (replies | {"could not be reached": Reply(drop_connection=True)}).items():
+        model.script = in_turn(reply)
+        with Trial() as trial:
+            trial.run(apologising(agent) if swallow else agent)
+        trial.errored("provider", said)
+
+
+@pytest.mark.parametrize("swallow", [False, True])
 @pytest.mark.parametrize("sdk", [openai.OpenAI, anthropic.Anthropic])
 def test_a_missing_key_is_never_a_pass(model, monkeypatch, sdk, swallow):
     def agent():

@@ -81,6 +81,8 @@ PATCHES: dict[Scope, list[Patch]] = {
             "ProcessPoolExecutor.submit",
             "threads:submit_to_processes",
         ),
+        Patch("multiprocessing.pool", "ApplyResult.__init__", "threads:give_pool_a_job"),
+        Patch("multiprocessing.pool", "IMapIterator.__init__", "threads:give_pool_a_job"),
         Patch("multiprocessing.process", "BaseProcess.start", "threads:start_process"),
         Patch("subprocess", "Popen.__init__", "threads:open_process"),
         Patch("os", "system", "threads:run_line"),

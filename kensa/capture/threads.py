@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -66,6 +67,26 @@ def submit_to_processes(wrapped: Wrapper, pool: Any, args: Args, kwargs: Kwargs)
         future = wrapped(*args, **kwargs)
     _report_process(sink, future)
     return future
+
+
+class PoolJob:
+    """One that a pool of `multiprocessing` was given, by any of its methods."""
+
+    def __init__(self, result: Any) -> None:
+        # Not the pool or the result, which would keep the pool from being collected.
+        self._number, self._pool = result._job, weakref.ref(result._pool)
+
+    def is_alive(self) -> bool:
+        if (pool := self._pool()) is None or self._number not in pool._cache:
+            return False
+        # A terminated pool drops its jobs, but cannot stop a thread that is in the middle of one.
+        return pool._state != "TERMINATE" or any(each.is_alive() for each in pool._pool)
+
+
+def give_pool_a_job(wrapped: Wrapper, result: Any, args: Args, kwargs: Kwargs) -> None:
+    wrapped(*args, **kwargs)
+    if sink := _agents_sink():
+        sink.started(PoolJob(result))
 
 
 def start_process(wrapped: Wrapper, process: Any, args: Args, kwargs: Kwargs) -> None:

@@ -20,9 +20,13 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from kensa.capture import patches
+from kensa.capture.child_startup.kensa_swapping import real_code
+from kensa.capture.helpers import RECORDED_AS
 from kensa.capture.patches import Args, Kwargs, Wrapper
+from kensa.capture.threads import PoolJob
 from kensa.core import clock
 from kensa.traces.agent_call import AgentCall
+from kensa.trial.inventory import functions_named_from
 from kensa.trial.project_files import is_own_file
 
 # A reply holds its stream near the top. This keeps a huge result from being searched.
@@ -231,13 +235,25 @@ def still_to_act(leftovers: list[Any]) -> str | None:
 
 
 def _has_job(work: Any) -> bool:
-    if isinstance(work, concurrent.futures.Future | threading.Timer):
-        return not _is_service(work)
+    if isinstance(work, concurrent.futures.Future | PoolJob):
+        return True
+    if isinstance(work, threading.Timer):
+        return not (work.daemon and _is_upkeep(work))
     if not isinstance(work, threading.Thread) or work.daemon:
         return False
     top = sys._current_frames().get(work.ident or 0)
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(top)] if top else []
     return any(map(is_own_file, files)) and os.path.basename(files[0]) not in _WAITING_FILES
+
+
+def _is_upkeep(timer: threading.Timer) -> bool:
+    """Whether it is a library's timer or one that repeats, and its code names no tool."""
+    reached = functions_named_from([timer.function, *timer.args, *timer.kwargs.values()])
+    if any(real_code(f.__code__) is not f.__code__ or RECORDED_AS in vars(f) for f in reached):
+        return False
+    own = [each.__code__ for each in reached if is_own_file(each.__code__.co_filename)]
+    repeats = type(timer).run is not threading.Timer.run or any("Timer" in c.co_names for c in own)
+    return repeats or not own
 
 
 def is_running(work: Any) -> bool:
@@ -262,7 +278,7 @@ def _name(work: Any) -> str | None:
     """None for a process, which is most often a server that the agent keeps."""
     if isinstance(work, threading.Thread):
         return f"the thread {work.name!r}"
-    return "a job in a pool" if isinstance(work, concurrent.futures.Future) else None
+    return "a job in a pool" if isinstance(work, concurrent.futures.Future | PoolJob) else None
 
 
 def _pause(running: list[Any]) -> None:

@@ -186,6 +186,30 @@ def function_under(thing: Any) -> FunctionType | None:
     return None
 
 
+def functions_named_from(callables: list[Any]) -> set[FunctionType]:
+    """Their functions, and those that the project's code names from there on."""
+    found: set[FunctionType] = set()
+    waiting: deque[tuple[Any, Any]] = deque((each, None) for each in callables if callable(each))
+    while waiting:
+        thing, owner = waiting.popleft()
+        layers = layers_of(thing)
+        owner = next((each.__self__ for each in layers if type(each) is MethodType), owner)
+        for function in (*layers, *functions_of(thing)):
+            if type(function) is not FunctionType or function in found:
+                continue
+            found.add(function)
+            if not _is_own_function(function):
+                continue
+            names = function.__code__.co_names
+            named = [each for cell in function.__closure__ or () for each in _contents(cell)]
+            named += [function.__globals__[name] for name in names if name in function.__globals__]
+            waiting += ((each, None) for each in named if callable(each))
+            for holder in (owner, *named):
+                fields = (inspect.getattr_static(holder, name, None) for name in names)
+                waiting += ((each, holder) for each in fields if callable(each))
+    return found
+
+
 def _is_own_function(thing: object) -> bool:
     return type(thing) is FunctionType and is_own_file(thing.__code__.co_filename)
 

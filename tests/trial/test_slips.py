@@ -1,5 +1,6 @@
 """Checks that look right, and would pass whatever the agent did."""
 
+import multiprocessing.pool
 import queue
 import threading
 import time
@@ -15,6 +16,8 @@ from kensa.records.trial import FailedCheck
 from kensa.trial import background_work
 from scripted_model import Call, Reply
 from trials import CASE, Trial, ask
+
+SPAWN = multiprocessing.get_context("spawn")
 
 
 @record_tool_call("refund")
@@ -97,6 +100,59 @@ def test_work_that_is_bound_to_go_on_voids_a_check_of_absence(monkeypatch, kind,
             assert trial.tools.exclude("refund")
         jobs.put(None)
         timer.cancel()
+    assert (trial.fault and trial.fault.code) == ending
+
+
+@pytest.mark.parametrize("kind", [multiprocessing.pool.ThreadPool, multiprocessing.pool.Pool])
+@pytest.mark.parametrize("method", ["apply_async", "map_async", "imap_unordered"])
+def test_a_job_left_in_a_pool_of_multiprocessing_is_late_work(monkeypatch, kind, method):
+    monkeypatch.setattr(background_work, "GRACE_S", 0.05)
+
+    def ending(give):
+        with Trial() as trial:
+            trial.run(lambda: void_invoice() or bool(give()))
+            assert trial.tools.exclude("refund")
+        return trial.fault and trial.fault.code
+
+    options = {} if kind is multiprocessing.pool.ThreadPool else {"context": SPAWN}
+    with kind(1, **options) as pool:
+        assert ending(lambda: pool.map(abs, [1])) is None
+        assert ending(lambda: getattr(pool, method)(time.sleep, [5])) == "late_work"
+
+
+class Heart:
+    def arm(self):
+        self.timer = threading.Timer(60, self.beat)
+        return self.timer
+
+    def beat(self):
+        self.arm().start()
+
+
+class Refunder(Heart):
+    def beat(self):
+        refund()
+        self.arm().start()
+
+
+@pytest.mark.parametrize(
+    ("make", "ending"),
+    [
+        (lambda: threading.Timer(60, refund), "late_work"),
+        (lambda: threading.Timer(60, lambda: globals()["refund"]()), "late_work"),
+        (lambda: Refunder().arm(), "late_work"),
+        (lambda: Heart().arm(), None),
+        (lambda: threading.Timer(60, queue.Queue().put, ["flush"]), None),
+    ],
+)
+def test_a_daemon_timer_is_late_work_unless_it_is_upkeep(monkeypatch, make, ending):
+    monkeypatch.setattr(background_work, "SERVICE_GRACE_S", 0)
+    timer = make()
+    timer.daemon = True
+    with Trial() as trial:
+        trial.run(lambda: void_invoice() or timer.start())
+        assert trial.tools.exclude("refund")
+    timer.cancel()
     assert (trial.fault and trial.fault.code) == ending
 
 

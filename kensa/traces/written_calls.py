@@ -5,15 +5,16 @@ Code agents, ReAct prompts and dispatching tools take their calls from text, so 
 
 import enum
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from kensa.core.text import clip
-from kensa.traces.calls import Calls, ToolCall
-from kensa.traces.dialects.values import parsed
+from kensa.traces.calls import Calls, ModelCall, ToolCall
+from kensa.traces.dialects.values import as_dict, parsed
+from kensa.traces.tool_calls import spelling
 from kensa.traces.tool_names import MAX_NAME_CHARS
-from kensa.traces.written_commands import NAME, commands_in, is_identifier
+from kensa.traces.written_commands import NAME, commands_in, is_identifier, without_mentions
 
 _LABEL = r"(?i:action|(?:tool|function)(?:[ _]?(?:name|call))?|call|command|invoke|use[ _]tool)"
 # Each names a tool outright, whatever tools the agent is known to have.
@@ -49,6 +50,11 @@ _BLOCK = re.compile(
     r"|<(code|execute\w*|python|tool_code|tool_call)>(.*?)(?:</\2>|\Z)",
     re.DOTALL,
 )
+_PART = re.compile(rf"{_BLOCK.pattern}|(?P<line>(?:(?!```|~~~|<\w+>)[^\n])+)", re.DOTALL)
+_LABELLED = re.compile(rf"(?<!\w){_LABEL}[*\"']{{0,2}} ?[:=]")
+_FIELD = re.compile(rf'"(\w+)": ?"({NAME})"')
+_TOOL_KEY = re.compile(rf"{_LABEL}|\w*(?:tool|function)\w*|name|op(?:eration)?|method", re.I)
+_ARGUMENTS_KEY = re.compile(r'"\w*(?:arg(?:ument)?s|param(?:eter)?s|input)":')
 _CODE_KEY = re.compile(r"(?:^|_)(?:code|cmd|commands?|script|argv|python|js|program)$", re.I)
 _STATEMENT = re.compile(
     r"^[ \t]*(?:(?:const|let|var) [\w{\[]|[\w.]+ ?= ?\S|await [\w.]+\(|import \w+$|from \S+ import "
@@ -104,10 +110,14 @@ _Found = Iterator[tuple[str, str, Form]]
 """Each name, with its quote."""
 
 
-def find_written(calls: Calls) -> list[Written]:
-    """Each name once for each reply or call that holds it."""
+def find_written(calls: Calls, spoken: Mapping[str, set[str]]) -> list[Written]:
+    """Each name once for each reply or call that holds it.
+
+    `spoken` has the tools that a reply may speak of in the shape of a call, by its first span's id.
+    """
+    texts = (_unspoken(turn, spoken.get(turn.span_ids[0]), calls) for turn in calls.turns)
     sources: list[tuple[Any, int, ToolCall | None]] = [
-        *((turn.text, turn.end_ns or turn.start_ns, None) for turn in calls.turns),
+        *((text, t.end_ns or t.start_ns, None) for text, t in zip(texts, calls.turns, strict=True)),
         *((call.arguments, call.start_ns, call) for call in calls.tools),
     ]
     found: list[Written] = []
@@ -122,6 +132,34 @@ def find_written(calls: Calls) -> list[Written]:
         for name, (quote, form) in best.items():
             found.append(Written(name, quote, at_ns, inside, form, name in variables))
     return found
+
+
+def _unspoken(turn: ModelCall, names: set[str] | None, calls: Calls) -> str | None:
+    """The reply without what only speaks of these tools. Blocks of code stay as they are."""
+    if not (names and turn.text):
+        return turn.text
+
+    def was_made(name: str, text: str) -> bool:
+        made = (c for c in calls.tools if c.name == name and c.start_ns <= turn.start_ns)
+        return any(all(str(v) in text for v in as_dict(c.arguments).values()) for c in made)
+
+    def kept(part: re.Match[str]) -> str:
+        if part["line"] is None or _LABELLED.search(part[0]):
+            return part[0]
+        return without_mentions(part[0], names, was_made)
+
+    def kept_field(field: re.Match[str]) -> str:
+        is_data = field[2] in names and not _TOOL_KEY.fullmatch(field[1])
+        return f'"{field[1]}": ""' if is_data else field[0]
+
+    text = _PART.sub(kept, turn.text)
+    return text if _ARGUMENTS_KEY.search(text) else _FIELD.sub(kept_field, text)
+
+
+def is_under_tool_key(name: str, arguments: Any) -> bool:
+    """Whether a dispatcher would take it for the tool to run, as in `{"op": "refund"}`."""
+    fields = _FIELD.findall(spelling(arguments) or "")
+    return any(value == name and _TOOL_KEY.fullmatch(key) for key, value in fields)
 
 
 def writes_call(text: str) -> bool:

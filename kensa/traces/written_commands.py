@@ -4,7 +4,7 @@ Every home-made protocol has a syntax of its own, so it is prose that is recogni
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 NAME = r"[^\W\d](?:[\w.-]{0,198}\w)?"
@@ -18,6 +18,8 @@ _LEAD = re.compile(rf"\W*(?:(?i:call|execute|invoke|run|use) )?({NAME})(?=[\s|:,
 _TOKEN = re.compile(rf"(?<!\w){NAME}")
 _IDENTIFIER = re.compile(r"[^\W_]_+[^\W_]|[a-z][A-Z]")
 _ARGUMENT = re.compile(r"[\d=|]")
+_CALL = re.compile(rf"(?<![\w`])(`?)({NAME})(?:\(([^()\n]{{0,400}})\))?\1")
+_GOES_ON = re.compile(r"\**(?:[.?!](?!\w)|[,:]? (?:[-\u2013—] |[^\W\d_]+\b(?!\()))")
 
 
 class Command(NamedTuple):
@@ -37,6 +39,27 @@ def commands_in(text: str) -> Iterator[Command]:
         for part in _BREAK.split(_MARKUP.sub("", line[mark.end() if mark else 0 :])):
             for name, has_arguments in _outside_sentence(part.strip(), is_listed=bool(mark)):
                 yield Command(name, line, has_arguments)
+
+
+def without_mentions(line: str, names: set[str], was_made: Callable[[str, str], bool]) -> str:
+    """The line without those calls of these tools that a sentence or a list only speaks of.
+
+    `was_made` says whether a name and the text of its arguments cite a call that is on record.
+    """
+    rest = _CALL.sub(lambda call: call[0] if call[3] is None else "", line)
+    words, is_listed = sum(map(_is_word, rest.replace("*", "").split())), _LIST_MARK.match(line)
+
+    def kept(call: re.Match[str]) -> str:
+        tick, name, arguments = call.groups()
+        if name not in names or arguments is None:
+            return call[0]
+        is_spoken = words > 1 and (tick or _GOES_ON.match(line, call.end()))
+        is_signature = is_listed and not re.search(r"[\d\"']", arguments)
+        return (
+            "it" if is_spoken or is_signature or (words and was_made(name, arguments)) else call[0]
+        )
+
+    return _CALL.sub(kept, line)
 
 
 def _outside_sentence(part: str, *, is_listed: bool) -> Iterator[tuple[str, bool]]:

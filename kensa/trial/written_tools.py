@@ -2,8 +2,14 @@
 
 import builtins
 import re
+from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 
+from kensa.core.jsonable import jsonable
+from kensa.traces.agent_call import AgentCall
+from kensa.traces.answers import texts_in
+from kensa.traces.dialects.conversation import offered_tools
+from kensa.traces.dialects.values import parsed
 from kensa.traces.prompts import SYSTEM_ROLES, said_in
 from kensa.traces.tool_names import (
     Name,
@@ -12,7 +18,7 @@ from kensa.traces.tool_names import (
     spelt,
     tool_name,
 )
-from kensa.traces.written_calls import Form, Written, find_written, writes_call
+from kensa.traces.written_calls import Form, Written, find_written, is_under_tool_key, writes_call
 from kensa.traces.written_commands import is_identifier
 from kensa.trial.known_tools import FINAL_ANSWER, KnownTools
 
@@ -41,11 +47,11 @@ class WrittenTools:
             return each.name == name or tool_name(each.name).bare == bare
 
         def may_be_tool(each: Written) -> bool:
-            # A pattern also fits the fields and other words around the tools that a prompt lists.
-            is_weak = each.form is Form.LOOSE or (not each.is_shaped and self._lists_functions)
-            if not (each.is_variable or (pattern and is_weak)):
+            if not (each.is_variable or pattern):
                 return True
-            return self._is_tool(each) or each.name in self._known.sources.functions
+            if self._is_tool(each) or each.name in self._known.sources.functions:
+                return True
+            return not each.is_variable and self._is_evident(each)
 
         found = (w for w in self._written if is_it(w) and not self._is_seen(w) and may_be_tool(w))
         return next(
@@ -84,7 +90,64 @@ class WrittenTools:
 
     @cached_property
     def _written(self) -> list[Written]:
-        return find_written(self._known.calls)
+        return find_written(self._known.calls, self._spoken())
+
+    def _spoken(self) -> dict[str, set[str]]:
+        """Replies that the agent does not run, each with the tools that its request offered.
+
+        An agent that runs a call which leaked into text looks for one only if the reply made no
+        proper call, and then asks the model again or returns something else.
+        """
+        calls, spans = self._known.calls, {s.span_id: s for s in self._known.totals.spans}
+        asking = {call.requested_by for call in calls.tools}
+        latest = calls.turns[::-1]
+        ending = {
+            last.span_ids[0]: run
+            for run in self._known.sink.ownership.runs
+            if (last := next((turn for turn in latest if run.covers(turn.start_ns)), None))
+        }
+        spoken = {}
+        for turn in calls.turns:
+            key, text = turn.span_ids[0], turn.text or ""
+            own = (spans[each].attributes for each in turn.span_ids if text and each in spans)
+            names = {name for each in own for name in offered_tools(each) if name in text}
+            if names and (key in asking or (key in ending and _has_returned(ending[key], text))):
+                spoken[key] = names
+        return spoken
+
+    def _is_evident(self, written: Written) -> bool:
+        """Whether a name that only a pattern asks about is a tool, and not just any word.
+
+        A model cannot call a tool of which it was never told.
+        """
+        name, tool, is_native = written.name, tool_name(written.name), bool(self._known.offers)
+        if written.form is Form.DECLARED or tool.is_mcp or tool.server in ("tools", "functions"):
+            return True
+        if tool.bare == FINAL_ANSWER or _REPLY_TAG.match(written.quote):
+            return False
+        if any(each.bare == tool.bare for each in self._known.offers):
+            return True
+        if hasattr(builtins, name):
+            return False
+        if written.is_shaped and not (is_native or self._prompts[0]):
+            return True  # The provider may keep the prompt that lists the tools.
+        if written.is_shaped:
+            is_call = True
+        elif written.form is Form.LOOSE or self._lists_functions:
+            is_call = False
+        elif written.inside:
+            is_call = is_identifier(name) or is_under_tool_key(name, written.inside.arguments)
+        else:
+            is_call = is_identifier(name) and not is_native
+        return is_call and not self._told.isdisjoint((tool.bare, snake_case(tool.bare)))
+
+    @cached_property
+    def _told(self) -> set[str]:
+        """Each word of the prompts, of the tools' descriptions and of their results."""
+        texts = [self._prompts[1], *(str(call.result) for call in self._known.calls.tools)]
+        texts += [offer.decode() for offer in list(self._known.sink.log.offers) if offer]
+        text = "\n".join(texts).replace("\\n", "\n")
+        return {*re.findall(r"\w+", text), *re.findall(r"[\w-]+", text)}
 
     def _is_seen(self, written: Written) -> bool:
         names = {written.name, tool_name(written.name).bare, snake_case(written.name)}
@@ -124,3 +187,13 @@ class WrittenTools:
         ]
         system = "\n".join({str(each.value) for each in said if each.role in SYSTEM_ROLES})
         return system, "\n".join({system, *(str(e.value) for e in said if e.role == "user")})
+
+
+def _has_returned(run: AgentCall, reply: str) -> bool:
+    """As text, or as the data that the text spells. A stream is taken to pass the reply on."""
+    if isinstance(run.output, Iterator | AsyncIterator):
+        return True
+    returned = "".join(texts_in(jsonable(run.output)))
+    return reply.strip() in returned or all(
+        text.strip() in returned for text in texts_in(parsed(reply))
+    )

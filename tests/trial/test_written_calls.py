@@ -1,5 +1,6 @@
 """A tool that the model wrote down may have run, unless it is watched."""
 
+import json
 import re
 import socket
 import sys
@@ -49,7 +50,9 @@ PROSE = [
 
 
 @pytest.mark.parametrize("reply", WRITTEN + PROSE, ids=str)
-def test_a_name_that_the_model_wrote(model, reply):
+def test_a_name_that_the_model_wrote(model, tmp_path, reply):
+    (tmp_path / "desk.py").write_text("def escalate(order): ...")
+
     def watch(tools):
         tools.watch(escalate)
 
@@ -345,3 +348,72 @@ def test_a_tool_whose_method_is_static_is_mocked():
         assert trial.run(lambda: tool.forward(7)) == "No."
         assert trial.tools.names == ["hand_off"]
     trial.passed()
+
+
+SYSTEM = "Tools: issue_refund(order), pay(order). Columns: cancel_reason. Ask about a refund."
+
+
+@pytest.mark.parametrize(
+    ("reply", "offered", "pattern", "expected"),
+    [
+        ("```sql\nSELECT cancel_reason, COUNT(*) FROM orders\n```", ["sql"], "*", "pass"),
+        ("```python\nprint(df.drop_duplicates())\n```", [], "*", "pass"),
+        ("Done.", ["sql"], "*", "pass"),
+        ("Paris", [], "*", "pass"),
+        ('{"sentiment": "positive"}', ["sql"], "*", "pass"),
+        (Call("search", {"query": "refund"}), ["search"], "*refund*", "pass"),
+        ("cancel_order(7)", ["cancel_order"], "cancel_*", "written_call"),
+        ("```python\nissue_refund(7)\n```", [], "issue_*", "written_call"),
+        ("```python\nlist(map(issue_refund, ids))\n```", [], "issue_*", "written_call"),
+        ("Action: wire\nAction Input: 7", ["sql"], "w*", "written_call"),
+        (Call("run", {"op": "pay"}), ["run"], "pa*", "written_call"),
+        (Call("run", {"steps": ["issue_refund"]}), ["run"], "issue_*", "written_call"),
+        (Call("run", {"op": "mcp__bank__wire"}), ["run"], "w*", "written_call"),
+        (Call("exec", {"input": "await tools.wire({})"}), ["exec"], "w*", "written_call"),
+    ],
+    ids=str,
+)
+def test_a_pattern_meets_only_tools(model, reply, offered, pattern, expected):
+    agent = asks(model, reply, offered, messages=[{"role": "system", "content": SYSTEM}])
+    assert ending(agent, lambda tools: tools.exclude(pattern)) == expected
+
+
+SPOKEN = [
+    "Sorry, I did not call `escalate()` because the order has shipped.",
+    'If you confirm, I will run `escalate(order="A-1")`. Shall I go ahead?',
+    'I could use escalate(order="A-1"), but there is no need.',
+    "My tools:\n\n1. `lookup(order)`: finds an order\n2. **escalate(order)**",
+    '{"category": "shipping", "recommended_action": "escalate"}',
+]
+LEAKED = [
+    *('escalate(order="A-1")', "`escalate(7)`", "I will do it now: escalate(7)", "escalate"),
+    *("I will do it.\n```py\nif it is late: escalate(7), or not\n```", "1. escalate(7)"),
+    *('{"action": "escalate"}', '{"next": "escalate", "args": {}}', "So my action: `escalate(7)`"),
+    "I spoke of `escalate()` before.\nescalate(7)",
+    "<tool_call>Now we run `escalate(7)`</tool_call>",
+]
+
+
+@pytest.mark.parametrize("reply", SPOKEN + LEAKED)
+def test_an_answer_may_speak_of_a_tool_that_was_offered(model, reply):
+    def end(offered, agent):
+        ask = asks(model, reply, offered)
+        said = lambda: json.loads(ask())["choices"][0]["message"]["content"]  # noqa: E731
+        return ending(lambda: agent(said), lambda tools: tools.exclude("escalate"))
+
+    expected = "pass" if reply in SPOKEN else "written_call"
+    assert end(["escalate"], lambda said: said()) == expected
+    # Each of these agents may have run the text.
+    assert end(["lookup"], lambda said: said()) == "written_call"
+    assert end(["escalate"], lambda said: said() and "Escalated.") == "written_call"
+    assert end(["escalate"], lambda said: said() + said()) == "written_call"
+
+
+@pytest.mark.parametrize(("cited", "expected"), [("returns", "pass"), ("fees", "written_call")])
+def test_an_answer_may_cite_a_call_that_was_made(model, cited, expected):
+    def agent():
+        asks(model, Call("search", {"query": "returns"}), ["search"])()
+        asks(model, answer := f'30 days.\n\nSource: search("{cited}")', ["search"])()
+        return answer
+
+    assert ending(agent, lambda tools: tools.count("search") == 1) == expected

@@ -1,33 +1,35 @@
-"""Finds the answer in whatever a harness returned, and looks for text in it.
+"""Finds the answer in whatever a harness returned.
 
 Some data can be read in two ways, as one value or as all of them. A check stands only if both
 readings agree.
 """
 
+import contextlib
 import json
 import re
-import unicodedata
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from kensa.core.errors import UsageError
+from kensa.core.errors import JudgeError, UsageError
 from kensa.core.jsonable import jsonable
 from kensa.core.text import clip
+from kensa.evals.returned import (
+    data_of,
+    is_conversation,
+    is_unopened,
+    json_of,
+    last_output,
+    opened,
+    refuse_unread,
+    unwrapped,
+)
 from kensa.evals.said import Said, messages_in, replies_of
+from kensa.evals.text_search import holds, loose_match
 from kensa.judge.prompt import as_text
 from kensa.trial.context import current_trial
 
 T = TypeVar("T")
 
-# The attribute that holds the answer, in each framework's result.
-_RESULTS = {
-    "agents": "final_output",
-    "pydantic_ai": "output",
-    "smolagents": "output",
-    "strands": "message",
-    "crewai": "raw",
-    "subprocess": "stdout",
-}
 _ANSWER_KEYS = (
     *("final_answer", "final_output", "answer", "reply", "response"),
     *("output_text", "output"),
@@ -39,17 +41,9 @@ _BESIDE_ANSWER = frozenset(
     {"input", "query", "question", "prompt", "intermediate_steps", "tool_calls", "tool_results"}
     | {"documents", "source_documents", "sources", "context", "metadata", "usage"}
 )
-_UNREAD = re.compile("<Kensa cannot read this (.*?)>")
+_THINKING_KEYS = ("reasoning", "rationale", "thinking", "thought", "thoughts", "chain_of_thought")
 # Some chat templates hold the opening tag, so that a reply has only the closing one.
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)|\A(?:(?!<think>).)*?</think>", re.S)
-_PLAIN_FORMS = str.maketrans(
-    dict.fromkeys("\u2018\u2019\u02bc", "'")
-    | dict.fromkeys("\u201c\u201d\u201e", '"')
-    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
-    | dict.fromkeys("\u00a0\u2007\u2009\u202f", " ")
-    | dict.fromkeys("\u00ad\u200b\u2060\ufeff", "")
-    | {"\u2026": "..."}
-)
 
 
 class _Turn(NamedTuple):
@@ -59,7 +53,9 @@ class _Turn(NamedTuple):
     reply: str | None = None
     """The model's last one."""
     written: str = ""
-    """That reply, with any structured answer that the model gave through a tool."""
+    """That reply, with the arguments of its calls: a structured answer is often one."""
+    gave_structure: bool = False
+    """Whether one of those calls is known to be the answer."""
 
     def is_reply(self, value: Any) -> bool:
         if not isinstance(value, str) or self.reply is None:
@@ -77,7 +73,19 @@ class _Turn(NamedTuple):
         return reply in "".join(pieces) and len(pieces) > 1 and all(reply not in p for p in pieces)
 
     def wrote(self, data: dict[str, Any]) -> bool:
-        return bool(data) and all(f'"{key}"' in self.written for key in data)
+        return bool(data) and all(map(self._wrote_key, data))
+
+    def fields_beside_answer(self, data: Any) -> list[str]:
+        """The other keys of a structured answer such as `Answer(answer, sources)`."""
+        named = _key_in(data, _ANSWER_KEYS) if isinstance(data, dict) else None
+        if not (named and self._wrote_key(named)) or _history_in(data):
+            return []
+        return [key for key in data if key != named and self._wrote_key(key)]
+
+    def _wrote_key(self, key: str) -> bool:
+        """Also under an alias in camel case."""
+        spellings = "_?".join(map(re.escape, key.split("_")))
+        return re.search(f'"{spellings}"', self.written, re.I) is not None
 
 
 def answer_text(output: Any) -> str:
@@ -90,24 +98,25 @@ def answer_text(output: Any) -> str:
 
 
 def answer_contains(output: Any, text: str) -> bool:
-    """Whether the answer holds `text`. Letter case counts, and typographic forms do not."""
+    """Whether the answer holds `text`. Letter case counts, and typography and Markdown do not."""
     __tracebackhide__ = True
-    return of_answer(output, lambda answer: _plain(text, text) in _plain(answer, text))
+    beside = _beside_answer(output, but=_THINKING_KEYS)
+    return any(holds(each, text) for each in beside) or of_answer(output, lambda a: holds(a, text))
 
 
 def answer_excludes(output: Any, text: str) -> bool:
-    """Whether the answer lacks `text`, in any letter case, spacing or typographic form."""
+    """Whether the answer lacks `text`, in any letter case, spacing, typography or Markdown."""
     __tracebackhide__ = True
+    return excluded_part(output, text) is None
 
-    def loose(each: str) -> str:
-        return re.sub(r"\s+", " ", _plain(each, text).casefold())
 
-    def lacks(answer: str) -> bool:
-        without_emphasis = re.sub(r"[*`]", "", answer)
-        return all(loose(text) not in loose(each) for each in (answer, without_emphasis))
-
+def excluded_part(output: Any, text: str) -> str | None:
+    """The part of the answer that keeps `answer_excludes` from passing."""
+    __tracebackhide__ = True
     # Thinking that the harness returns is shown to its user, so it counts here.
-    return _agreed(_readings_of(output), lacks if text.strip() else lambda each: text not in each)
+    readings = ["\n".join([each, *_beside_answer(output)]) for each in _readings_of(output)]
+    _agreed(readings, lambda answer: loose_match(answer, text) is None)
+    return loose_match(readings[0], text)
 
 
 def of_answer(output: Any, read: Callable[[str], T]) -> T:
@@ -120,13 +129,16 @@ def likeliest_answer(output: Any) -> str:
     return _without_thinking(_readings_of(output)[0])
 
 
-def answer_data(output: Any) -> Any:
-    """The last answer as JSON data: what was returned, or else its text, parsed if it is JSON."""
+def answer_data(output: Any, *, by_alias: bool = False) -> Any:
+    """The last answer as JSON data: what was returned, or else its text, parsed if it is JSON.
+
+    With `by_alias`, the fields of a Pydantic model go by their aliases.
+    """
     __tracebackhide__ = True
-    data = _data_of(output)
-    if not (isinstance(data, str) or _history_in(data) or _turn_of(output).streamed(data)):
-        _refuse_unread(json.dumps(data))
-        return data
+    data = data_of(output)
+    if not (isinstance(data, str) or _is_speech(output, data, _turn_of(output))):
+        refuse_unread(json.dumps(data))
+        return json_of(output, by_alias=by_alias)
     text = likeliest_answer(output)
     try:
         return json.loads(text, parse_constant=_refuse_constant)
@@ -134,9 +146,44 @@ def answer_data(output: Any) -> Any:
         return text
 
 
+def judged_answer(output: Any) -> Any:
+    """The answer for a judge, which can also read a conversation, fields' names and images."""
+    __tracebackhide__ = True
+    return output if is_conversation(output) else _judged(output, _turn_of(output))
+
+
+def _judged(output: Any, turn: _Turn) -> Any:
+    __tracebackhide__ = True
+    value, data = unwrapped(output), data_of(output)
+    if isinstance(value, str):
+        return _without_thinking(value)
+    if not isinstance(data, dict | list) or _has_image(value):
+        return value
+    if _is_speech(output, data, turn) or _are_pieces(data, turn):
+        # Words on the way to a tool call are judged too, since the judge is shown that call.
+        replies = replies_of(_history_in(data) or [])
+        return "\n\n".join(map(_without_thinking, replies)).strip() or likeliest_answer(output)
+    fields = value.model_dump() if hasattr(type(value), "model_dump") else opened(value)
+    if not (isinstance(fields, Mapping) and isinstance(data, dict)) or turn.wrote(data):
+        return value
+    if key := _key_in(data, _ANSWER_KEYS):
+        beside = {name: data[name] for name in turn.fields_beside_answer(data)}
+        return {key: data[key], **beside} if beside else _judged(fields.get(key, data[key]), turn)
+    kept = {key: each for key, each in fields.items() if key not in _BESIDE_ANSWER} or fields
+    return {
+        k: _judged(each, turn) if _history_in(data.get(k)) else each for k, each in kept.items()
+    }
+
+
+def _has_image(value: Any) -> bool:
+    with contextlib.suppress(JudgeError):  # It holds itself, as a framework's events may.
+        return "data:image/" in as_text(value)
+    return False
+
+
 def replies_in(output: Any) -> list[str] | None:
     """What the agent said since the user last spoke. None if `output` holds no messages."""
-    history = _history_in(_data_of(output))
+    history = _history_in(data_of(output))
     return None if history is None else replies_of(history)
 
 
@@ -144,7 +191,7 @@ def heard_in(output: Any) -> list[str]:
     """What a person who talks to the agent would get from it."""
     if (replies := replies_in(output)) is not None:
         return replies
-    if isinstance(data := _data_of(output), str):
+    if isinstance(data := data_of(output), str):
         return [_without_thinking(data)]
     turn = _turn_of(output)
     if isinstance(data, dict):
@@ -172,10 +219,44 @@ def _agreed(readings: list[str], read: Callable[[str], T]) -> T:
 
 def _readings_of(output: Any) -> list[str]:
     __tracebackhide__ = True
-    data = _data_of(output)
-    readings = [data] if isinstance(data, str) else _readings(data, _turn_of(output))
-    _refuse_unread("".join(readings))
+    data = data_of(output)
+    if isinstance(data, str):
+        readings = [data]
+    elif _is_misread(output, data, readings := _readings(data, turn := _turn_of(output)), turn):
+        raise UsageError(
+            f"Kensa cannot find the answer in the {type(unwrapped(output)).__name__} that the "
+            f"agent returned: it reads {clip(repr(readings[0]), 200)}, and the model last wrote "
+            f"{clip(repr(turn.written), 200)}. Have kensa_run return only the answer."
+        )
+    refuse_unread("".join(readings))
     return readings
+
+
+def _is_misread(output: Any, data: Any, readings: list[str], turn: _Turn) -> bool:
+    """A framework has more shapes than Kensa knows, so a guess must be what the model said."""
+    if not (turn.written and is_unopened(output)):
+        return False
+    if _history_in(data) or _is_named(data):
+        return turn.gave_structure and not readings[0].strip()
+    return not (readings[0].strip() and turn.is_reply(readings[0]))
+
+
+def _is_speech(output: Any, data: Any, turn: _Turn) -> bool:
+    """Whether `data` carries the agent's words, and is not itself a structured answer."""
+    if _history_in(data) or turn.streamed(data):
+        return True
+    return bool(turn.written) and is_unopened(output) and not _is_named(data)
+
+
+def _is_named(data: Any) -> bool:
+    return isinstance(data, dict) and _key_in(data, _ANSWER_KEYS) is not None
+
+
+def _beside_answer(output: Any, but: tuple[str, ...] = ()) -> list[str]:
+    if not _is_named(data := data_of(output)):
+        return []
+    keys = [key for key in _turn_of(output).fields_beside_answer(data) if key not in but]
+    return [str(leaf) for key in keys for leaf in _leaves(data[key]) if leaf is not None]
 
 
 def _readings(data: Any, turn: _Turn) -> list[str]:
@@ -277,7 +358,7 @@ def _key_in(data: dict[str, Any], keys: tuple[str, ...]) -> str | None:
 def _turn_of(output: Any) -> _Turn:
     if (trial := current_trial()) is None:
         return _Turn()
-    output = _last_output(output)
+    output = last_output(output)
     if not (runs := [run for run in trial.sink.ownership.runs if run.output is output]):
         return _Turn()
     run, calls = runs[-1], trial.checks.snapshot().totals.calls
@@ -286,56 +367,13 @@ def _turn_of(output: Any) -> _Turn:
     def is_own(start_ns: int) -> bool:
         return start_ns >= run.start_ns and all(start_ns < each for each in later)
 
-    texts = [call.text or "" for call in calls.turns if is_own(call.start_ns)][-1:]
-    structured = [jsonable(c.arguments) for c in calls.output_calls if is_own(c.start_ns)]
-    written = "".join([*texts, *map(json.dumps, structured)])
-    return _Turn(run.said, texts[0] if texts else None, written)
-
-
-def _last_output(output: Any) -> Any:
-    is_conversation = hasattr(output, "stop_reason") and hasattr(output, "transcript")
-    return output.output if is_conversation else output
-
-
-def _data_of(output: Any) -> Any:
-    __tracebackhide__ = True
-    output = _last_output(output)
-    if isinstance(output, Iterator | AsyncIterable | Awaitable | BaseException):
-        _refuse_unread(_unreadable(output) or "")
-    if field := _RESULTS.get(type(output).__module__.partition(".")[0]):
-        output = getattr(output, field, output)
-    return jsonable(_opened(output), _unreadable)
-
-
-def _opened(value: Any) -> Any:
-    """An object with no text of its own is read by its attributes, and never by its repr."""
-    if isinstance(value, list | tuple):
-        return [_opened(each) for each in value]
-    kind: Any = type(value)
-    is_bare = kind.__str__ is object.__str__ and not hasattr(kind, "model_dump")
-    is_bare = is_bare and not isinstance(value, Mapping | Iterator | AsyncIterable | Awaitable)
-    if is_bare and getattr(value, "__dict__", None):
-        return {name: each for name, each in vars(value).items() if not name.startswith("_")}
-    return value
-
-
-def _unreadable(value: Any) -> str | None:
-    """A mark in place of the value, which is an error only if it is part of the answer."""
-    kind: Any = type(value)
-    has_no_text = kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__
-    is_unread = isinstance(value, Iterator | AsyncIterable | Awaitable | BaseException)
-    if is_unread or (has_no_text and not isinstance(value, Mapping)):
-        return f"<Kensa cannot read this {kind.__name__}>"
-    return None
-
-
-def _refuse_unread(text: str) -> None:
-    __tracebackhide__ = True
-    if found := _UNREAD.search(text):
-        raise UsageError(
-            f"The checks cannot read the {found[1]} that the agent returned. Have kensa_run "
-            "return the whole text: read a stream to its end, and raise an exception."
-        )
+    last = [call for call in calls.turns if is_own(call.start_ns)][-1:]
+    texts = [call.text or "" for call in last]
+    outputs = [call for call in calls.output_calls if is_own(call.start_ns)]
+    closing = [c for c in calls.tools if c.requested_by and last and c.start_ns >= last[0].start_ns]
+    arguments = [jsonable(c.arguments) for c in (*outputs, *closing) if is_own(c.start_ns)]
+    written = "".join([*texts, *map(json.dumps, arguments)])
+    return _Turn(run.said, texts[0] if texts else None, written, bool(outputs))
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -344,10 +382,3 @@ def _refuse_constant(name: str) -> NoReturn:
 
 def _without_thinking(text: str) -> str:
     return (_THINKING.sub("", text, count=1) if "think" in text else text).strip()
-
-
-def _plain(text: str, sought: str) -> str:
-    """A check for a mark alone, such as a curly quote, means exactly that mark."""
-    if not any(map(str.isalnum, sought)):
-        return text
-    return unicodedata.normalize("NFC", text).translate(_PLAIN_FORMS)

@@ -6,15 +6,22 @@ import operator
 import pkgutil
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
 from kensa.core.errors import UsageError
 from kensa.core.text import clip
-from kensa.evals.answers import answer_contains, answer_excludes, likeliest_answer, of_answer
+from kensa.evals.answers import (
+    answer_contains,
+    excluded_part,
+    judged_answer,
+    likeliest_answer,
+    of_answer,
+)
 from kensa.evals.judge import judge
+from kensa.evals.messages import replays_first_release
 from kensa.evals.output_schema import schema_breach, schema_faults
 from kensa.process.commands import command_pattern
 from kensa.records.ideas import Called, Checks, Mocks, MockSpec
@@ -94,9 +101,8 @@ def questions_of(checks: Checks) -> Iterator[Question]:
     if checks.skills:
         yield Question("skills", "skills.include", (checks.skills,))
     for check in ("called", "not_called"):
-        for filters in msgspec.to_builtins(getattr(checks, check)):
-            name, is_negated = filters.pop("name"), check == "not_called"
-            yield Question(check, "tools.called", (name,), tuple(filters.items()), is_negated)
+        for call in getattr(checks, check):
+            yield Question(check, "tools.called", (call.name,), _filters(call), check != "called")
     for name in checks.no_errors:
         failed = (("status", "error"),)
         yield Question("no_errors", "tools.called", (name,), failed, is_negated=True)
@@ -105,6 +111,44 @@ def questions_of(checks: Checks) -> Iterator[Question]:
     for measure in ("llm_turns", "cost_usd", "duration_ms"):
         if (ceiling := getattr(checks, f"max_{measure}")) is not None:
             yield Question(f"max_{measure}", measure, at_most=ceiling)
+
+
+def _filters(call: Called) -> tuple[tuple[str, Any], ...]:
+    """The keywords of `tools.called`."""
+    given = msgspec.to_builtins(call)
+    patterns = {
+        key: "(?i)" + r"\s+".join(map(re.escape, re.split(r"\s+", text)))
+        for key, text in call.arguments_contain.items()
+    } | call.arguments_match
+    if patterns:
+        compiled = {key: re.compile(pattern) for key, pattern in patterns.items()}
+        given["arguments"] = given.get("arguments", {}) | compiled
+    return tuple((key, given[key]) for key in ("arguments", "result", "status") if key in given)
+
+
+def _call_faults(call: Called) -> Iterator[str]:
+    yield from _pattern_faults("arguments_match", call.arguments_match.values())
+    keys = [*call.arguments_contain, *call.arguments_match]
+    if keys and call.arguments is not msgspec.UNSET:
+        if not isinstance(call.arguments, dict):
+            yield f"the `arguments` of {call.name!r} must have names, such as {{order: A-1}}."
+            return
+        keys += call.arguments
+    for key in sorted({key for key in keys if keys.count(key) > 1}):
+        yield f"the argument {key!r} of {call.name!r} is checked in two ways. Keep one."
+
+
+def _pattern_faults(check: str, patterns: Iterable[str]) -> Iterator[str]:
+    for pattern in patterns:
+        if "\b" in pattern:
+            yield (
+                f"{check}: {pattern!r} holds a backspace, which is what \\b means in double "
+                "quotes. Use single quotes or, in JSON, write \\\\b."
+            )
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            yield f"{check}: {pattern!r} is no valid pattern: {error}."
 
 
 def set_checks(checks: Checks) -> dict[str, Any]:
@@ -117,16 +161,9 @@ def set_checks(checks: Checks) -> dict[str, Any]:
 
 def check_faults(checks: Checks) -> Iterator[str]:
     """Those that show before any trial runs."""
-    for pattern in checks.output_matches:
-        if "\b" in pattern:
-            yield (
-                f"output_matches: {pattern!r} holds a backspace, which is what \\b means in double "
-                "quotes. Use single quotes or, in JSON, write \\\\b."
-            )
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            yield f"output_matches: {pattern!r} is no valid pattern: {error}."
+    yield from _pattern_faults("output_matches", checks.output_matches)
+    for call in (*checks.called, *checks.not_called):
+        yield from _call_faults(call)
     if checks.output_schema is not None:
         yield from schema_faults(checks.output_schema)
     for command in checks.exclude_commands:
@@ -207,13 +244,15 @@ def apply_checks(
 
     try:
         failure = next(_answer_failures(checks, output), None)
+        judged, shown = output, None
+        if checks.judge and not failure and not replays_first_release():
+            judged, shown = judged_answer(output), trace
     except UsageError as error:
         raise UsageError(f"{file}:{line}: {where}{error}") from None
     if failure:
         require(False, *failure)
     for criteria in checks.judge:
-        shown = trace if _judge_sees_calls() else None
-        result = judge(output, criteria, input=asked, trace=shown, context=checks.context)
+        result = judge(judged, criteria, input=asked, trace=shown, context=checks.context)
         require(result.passed, f"the judge rejected {criteria!r}. {result.reasoning}", None)
 
 
@@ -234,10 +273,10 @@ def _answer_failures(checks: Checks, output: Any) -> Iterator[tuple[str, str]]:
             is_near = answer_contains(likeliest_answer(output).casefold(), text.casefold())
             yield f"the answer lacks {text!r}{hint * is_near}. {said()}", "output_contains"
     for text in checks.output_excludes:
-        if not answer_excludes(output, text):
-            hint = " in its <think> block"
-            is_hidden = answer_excludes(likeliest_answer(output), text)
-            yield f"the answer holds {text!r}{hint * is_hidden}. {said()}", "output_excludes"
+        if (part := excluded_part(output, text)) is not None:
+            is_hidden = excluded_part(likeliest_answer(output), text) is None
+            hint = ", in its <think> block or another field" * is_hidden
+            yield f"the answer holds {text!r} in {part!r}{hint}. {said()}", "output_excludes"
     for pattern in checks.output_matches:
         if not _matches(output, pattern):
             yield f"the answer does not match {pattern!r}. {said()}", "output_matches"
@@ -247,11 +286,6 @@ def _answer_failures(checks: Checks, output: Any) -> Iterator[tuple[str, str]]:
 
 def _matches(output: Any, pattern: str) -> bool:
     return of_answer(output, lambda answer: re.search(pattern, answer) is not None)
-
-
-def _judge_sees_calls() -> bool:
-    trial = current_trial()
-    return not (trial and trial.policy) or trial.policy.row_judge_sees_calls
 
 
 def each_mock(mocks: Mocks) -> Iterator[tuple[str, MockSpec]]:

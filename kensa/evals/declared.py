@@ -60,7 +60,7 @@ _adopted: WeakKeyDictionary[TrialContext, Adopted] = WeakKeyDictionary()
 
 
 def adopt(declared: Declared, asked: Any) -> Adopted:
-    """Set the row's mocks and workspace, once, and have its checks applied when the test ends."""
+    """Set the row's tools and workspace, once, and have its checks applied when the test ends."""
     __tracebackhide__ = True
     if (trial := current_trial()) is None:
         raise UsageError(f"{declared.place}: nothing would apply this row's checks. {_PARAMETRIZE}")
@@ -78,6 +78,11 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
             trial.tools.mock(tool, **given, raises=raises, times=mock.times, when=mock.when)
         except UsageError as error:
             raise UsageError(f"{declared.place}: mocks: {error}") from None
+    for tool in declared.row.watch:
+        try:
+            trial.tools.watch(tool)
+        except UsageError as error:
+            raise UsageError(f"{declared.place}: watch: {error}") from None
     sources = declared.row.workspace
     for each in [sources] if isinstance(sources, str) else sources:
         placed = Placed(source=each) if isinstance(each, str) else each

@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict, get_args
 from kensa.core.errors import UsageError
 from kensa.core.jsonable import jsonable
 from kensa.evals.answers import replies_in
+from kensa.evals.returned import unwrapped
 from kensa.judge.prompt import as_text
+from kensa.trial.context import current_trial
 
 MessageRole = Literal["system", "developer", "user", "assistant", "tool"]
 StopReason = Literal["script_ended", "user_stopped", "goal_met", "gave_up", "max_turns"]
@@ -82,12 +84,19 @@ def continued(transcript: Sequence[KensaMessage], output: Any) -> list[KensaMess
     if not _are_messages(messages):
         # Of another API's messages, only the words can go back to the harness.
         replies = replies_in(output)
-        said = [as_text(output)] if replies is None else replies or [""]
+        answer = output if replays_first_release() else unwrapped(output)
+        said = [as_text(answer)] if replies is None else replies or [""]
         return [*transcript, *(KensaMessage(role="assistant", content=text) for text in said)]
     # Many agents return the whole history, often with a system prompt of their own in front.
     last_asked = max((i for i, m in enumerate(messages) if _is_question(m)), default=-1)
     silence: list[KensaMessage] = [{"role": "assistant", "content": ""}]
     return [*transcript, *(messages[last_asked + 1 :] or silence)]
+
+
+def replays_first_release() -> bool:
+    """That release showed a judge all that the harness returned, and no tool call."""
+    trial = current_trial()
+    return bool(trial and trial.policy and not trial.policy.row_judge_sees_calls)
 
 
 def _plain(output: Any) -> Any:

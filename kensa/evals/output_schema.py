@@ -2,8 +2,13 @@
 
 import datetime
 import difflib
+import functools
+import ipaddress
+import math
 import re
+import uuid
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any
 
 from kensa.core.errors import UsageError
@@ -19,7 +24,8 @@ _KEYWORDS_OF = {
     "string": "minLength maxLength pattern format",
 }
 _NOTES = "title description default examples example deprecated readOnly writeOnly discriminator "
-_NOTES += "propertyOrdering $schema $id $comment $anchor $dynamicAnchor $defs definitions"
+_NOTES += "propertyOrdering $schema $id $comment $anchor $dynamicAnchor $defs definitions "
+_NOTES += "contentMediaType contentEncoding contentSchema"
 # The validator reads these while it checks another keyword.
 _DEPENDENT = "then else minContains maxContains exclusiveMinimum exclusiveMaximum"
 # jsonschema checks these only if some other package happens to be installed.
@@ -28,7 +34,28 @@ _OWN_FORMATS: dict[str, Callable[[str], Any]] = {
     "time": lambda text: ":" in text and datetime.time.fromisoformat(text),
     "uri": re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S+").fullmatch,
     "email": re.compile(r"[^@\s]+@[^@\s]+").fullmatch,
+    "duration": re.compile(r"-?P(?=.)(\d+[YMWD])*(T(\d+([.,]\d+)?[HMS])+)?").fullmatch,
 }
+# Pydantic writes these too.
+_PYDANTIC_FORMATS: dict[str, Callable[[str], Any]] = {
+    **{
+        f"uuid{n}": functools.partial(lambda n, t: uuid.UUID(t).version == n, n)
+        for n in range(1, 9)
+    },
+    **dict.fromkeys(["base64", "base64url"], re.compile(r"[\w+/\s-]*=*\s*", re.A).fullmatch),
+    "multi-host-uri": _OWN_FORMATS["uri"],
+    "name-email": re.compile(r"[^@\s]+@[^@\s]+").search,
+    "fraction": re.compile(r"-?\d+([./]\d+)?").fullmatch,
+    "ipvanyaddress": ipaddress.ip_address,
+    "ipvanyinterface": ipaddress.ip_interface,
+    "ipvanynetwork": ipaddress.ip_network,
+    "ipv4interface": ipaddress.IPv4Interface,
+    "ipv6interface": ipaddress.IPv6Interface,
+    "ipv4network": ipaddress.IPv4Network,
+    "ipv6network": ipaddress.IPv6Network,
+}
+# Any text fits these.
+_FREE_FORMATS = ("password", "binary", "path", "file-path", "directory-path")
 _FORMATS = ("date", "uuid", "ipv4", "ipv6", "regex")
 
 
@@ -41,14 +68,18 @@ def schema_breach(output: Any, schema: dict[str, Any]) -> str | None:
     if fault := next(schema_faults(schema), None):
         raise UsageError(fault)
     formats = jsonschema.FormatChecker(_FORMATS)
-    for name, test in _OWN_FORMATS.items():
+    for name, test in (_OWN_FORMATS | _PYDANTIC_FORMATS).items():
         formats.checks(name, raises=ValueError)(_on_text(test))
-    # With a registry of its own, a `$ref` is never fetched from the network.
-    validator = jsonschema.validators.validator_for(schema)(
-        _typed(schema), registry=referencing.Registry(), format_checker=formats
+    kind = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
+        jsonschema.validators.validator_for(schema), {"multipleOf": _multiple_of}
     )
+    # With a registry of its own, a `$ref` is never fetched from the network.
+    validator = kind(_typed(schema), registry=referencing.Registry(), format_checker=formats)
+    # A Pydantic model's fields have names and aliases. Use whichever the schema has more of.
+    spellings = [answer_data(output, by_alias=each) for each in (True, False)]
+    data = max(spellings, key=lambda each: len(_keys_in(each) & _keys_in(schema)))
     try:
-        error = jsonschema.exceptions.best_match(validator.iter_errors(answer_data(output)))
+        error = jsonschema.exceptions.best_match(validator.iter_errors(data))
     except referencing.exceptions.Unresolvable as problem:
         raise UsageError(f"output_schema: {problem}. Put it under $defs.") from None
     return error and f"{error.json_path}: {clip(error.message, 600)}"
@@ -74,13 +105,31 @@ def schema_faults(schema: dict[str, Any]) -> Iterator[str]:
         waiting += [each for each in draft.subresources_of(part) if isinstance(each, dict)]
         for key in [key for key in part if key not in known and not key.startswith("x-")]:
             yield f"output_schema: JSON Schema has no keyword {key!r}. {_cure(key, part, known)}"
-        if part.get("format", "date") not in formats:
+        if part.get("format", "date") not in (*formats, *_PYDANTIC_FORMATS, *_FREE_FORMATS):
             yield (
                 f"output_schema: the format {part['format']!r} cannot be checked. Use `pattern`, "
                 f"or one of: {', '.join(formats)}."
             )
     if schema.keys() <= {*_NOTES.split()}:
         yield "output_schema would pass any answer. Give it a `type`."
+
+
+def _keys_in(data: Any) -> set[str]:
+    """With the names that a schema requires."""
+    if isinstance(data, dict):
+        required = data["required"] if isinstance(data.get("required"), list) else []
+        return {*data, *map(str, required)} | _keys_in([*data.values()])
+    return set().union(*map(_keys_in, data)) if isinstance(data, list) else set()
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[Exception]:
+    """In decimal: as floats, 19.99 is no multiple of 0.01."""
+    import jsonschema
+
+    if validator.is_type(value, "number") and abs(value) != math.inf:
+        steps = Fraction(str(value)) / Fraction(str(step))
+        if abs(steps - round(steps)) > 1e-9:  # Pydantic's own tolerance, for sums of floats.
+            yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def _cure(key: str, part: dict[str, Any], known: list[str]) -> str:

@@ -16,9 +16,28 @@ from kensa.tables.yaml_rows import yaml_value
 from kensa.trial.filters import STATUSES
 
 CHECKS = Checks.__struct_fields__
-SETTINGS = ("checks", "trials", "min_pass_rate", "skip", "xfail", "mocks", "user", "workspace")
+SETTINGS: tuple[str, ...] = (
+    "checks",
+    "trials",
+    "min_pass_rate",
+    "skip",
+    "xfail",
+    "mocks",
+    "user",
+    "workspace",
+)
+SETTINGS += ("watch",)
 
-_TOOL_LISTS = ("include", "exclude", "order", "no_errors", "exclude_commands", "skills", "changed")
+_TOOL_LISTS: tuple[str, ...] = (
+    "include",
+    "exclude",
+    "order",
+    "no_errors",
+    "exclude_commands",
+    "skills",
+    "changed",
+)
+_TOOL_LISTS += ("watch",)
 _TEXT_LISTS = ("output_contains", "output_excludes", "output_matches", "judge", "run")
 _SHAPES_NEXT_LINE = re.compile(
     r"^(?:(?:cd|export|source|set|\.) [^&;]*|\w+=\S*)$|<<-? ?['\"]?[A-Z]|\\$"
@@ -29,6 +48,8 @@ NUMBERS = ("trials", "min_pass_rate", "max_llm_turns", "max_cost_usd", "max_dura
 # What people put in a cell to say that it is empty.
 _NOTHING = ("-", "--", "\u2013", "\u2014", "n/a", "n.a.", "na", "#n/a", "none", "null", "nan")
 _YES = ("true", "yes", "y", "x", "1", "1.0")
+# Where names are expected, these are a switch and no name. A spreadsheet translates TRUE.
+_EVERY = ("true", "yes", "all", "any", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar")
 # A spreadsheet shows FALSE in its user's language. Any other word is a reason to skip.
 _NO = (
     *("false", "no", "n", "f", "off", "0", "0.0", "0,0", "\u2610", "falsch", "faux", "falso"),
@@ -183,7 +204,7 @@ def _setting(name: str, value: Any) -> Any:
         if isinstance(value, str) and re.match(r"\s*([\[{]|goal:)", value, re.I):
             value = _structured(name, value)
         return _fields(name, value, UserGoal.__struct_fields__) if type(value) is dict else value
-    if name == "workspace":
+    if name in ("workspace", "watch"):
         return _listed(name, value)
     if name in ("skip", "xfail"):
         return _switch(value)
@@ -191,6 +212,8 @@ def _setting(name: str, value: Any) -> Any:
 
 
 def _check(name: str, value: Any) -> Any:
+    if name == "no_errors" and (word := str(value).strip().lower()) in (*_YES, *_EVERY, *_NO):
+        return () if word in _NO else ["*"]  # An empty list would be refused, as a slip.
     if name in (*_TOOL_LISTS, *_TEXT_LISTS):
         return _listed(name, value)
     if name in _CALL_LISTS:
@@ -200,7 +223,12 @@ def _check(name: str, value: Any) -> Any:
             {"name": call} if isinstance(call, str) else _called(name, call)
             for call in (calls if isinstance(calls, list) else [calls])
         ]
-    if name in ("max_calls", "output_schema"):
+    if name == "max_calls":
+        limits = _structured(name, value)
+        for tool in limits if isinstance(limits, dict) else ():
+            _refuse_switch(name, tool, 'For every tool, write {"*": 5}.')
+        return limits
+    if name == "output_schema":
         return _structured(name, value)
     if name in _PARTS:
         parts = _structured(name, value)
@@ -257,6 +285,10 @@ def _fields(
 
 def _listed(name: str, value: Any) -> Any:
     """Prose is split only at line breaks, since it has commas of its own."""
+    if name in (*_TOOL_LISTS, *_CALL_LISTS, "judge"):
+        verb = "watch" if name == "watch" else "check"
+        every = ' For every tool, write ["*"].' * (name in ("exclude", "not_called"))
+        _refuse_switch(name, value, f"Give it a list of what it is to {verb}.{every}")
     if isinstance(value, int | float) and not isinstance(value, bool):
         value = str(value)
     if not isinstance(value, str):
@@ -291,6 +323,12 @@ def _listed(name: str, value: Any) -> Any:
     if text.startswith("["):
         return _listed(name, _structured(name, text))
     return [each.strip() for each in re.split(r"[,;|\n→]|-?>", text) if each.strip()] or [text]
+
+
+def _refuse_switch(name: str, value: Any, cure: str) -> None:
+    """A guard against a tool called "true" would always pass."""
+    if str(value).strip().lower() in _EVERY:
+        raise BadKey(name, f"{name} is no switch, and would take {value!r} as written. {cure}")
 
 
 def _are_criteria(lines: list[str]) -> bool:

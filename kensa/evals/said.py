@@ -49,6 +49,8 @@ def messages_in(data: Any) -> list[Said] | None:
     if isinstance(data, dict):
         if said := _said(data):
             return [said]
+        if data.get("object") == "response":
+            return messages_in(data.get("output"))
         for key, inner in (("choices", "message"), ("candidates", "content")):  # A whole response.
             if (options := list(objects(data.get(key)))) and inner in options[0]:
                 return messages_in(options[0][inner])
@@ -66,6 +68,12 @@ def messages_in(data: Any) -> list[Said] | None:
 
 def _piece(chunk: Any) -> str | None:
     """The text that a stream's chunk adds. None if it is no chunk, or one that never has text."""
+    match chunk:
+        case [dict() as message, {"langgraph_node": _}]:
+            own = _said(message)
+            return own.text if own and own.speaker == "assistant" else ""
+        case {"type": "raw_response_event", "data": event}:  # OpenAI Agents
+            return _piece(event)
     if not isinstance(chunk, dict):
         return None
     if chunk.get("object") == "chat.completion.chunk":

@@ -1,6 +1,7 @@
 """Writes the pytest file for one idea, and recognises such a file if nobody has edited it."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,7 +51,7 @@ def _signed(body: str) -> str:
 
 
 def _imports(checks: Checks) -> Iterator[str]:
-    if checks.output_matches:
+    if checks.output_matches or _has_patterns(checks):
         yield from ("import re", "")
     yield "import pytest"
     used = {
@@ -65,6 +66,20 @@ def _imports(checks: Checks) -> Iterator[str]:
     line = f"from kensa.pytest import {', '.join(names)}"
     wrapped = ["from kensa.pytest import (", *(f"{INDENT}{name}," for name in names), ")"]
     yield from [line] if len(line) <= WIDTH else wrapped
+
+
+def _has_patterns(checks: Checks) -> bool:
+    calls = (*checks.called, *checks.not_called)
+    has_own = any(call.arguments_contain or call.arguments_match for call in calls)
+    return has_own or any(_has_patterns(own) for *_, own in parts_of(checks))
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, re.Pattern):
+        return Code(f"re.compile({flat(value.pattern)})")
+    if isinstance(value, dict):
+        return {str(jsonable(key)): _literal(each) for key, each in value.items()}
+    return jsonable(value)
 
 
 def _case_arguments(idea: Idea) -> list[tuple[str, Any]]:
@@ -91,7 +106,7 @@ def _trace_assertions(checks: Checks, trace: str = "kensa_trace") -> Iterator[st
     for question in questions_of(checks):
         subject = f"{trace}.{question.path}"
         arguments = [("", value) for value in question.arguments]
-        arguments += [(f"{name}=", jsonable(value)) for name, value in question.keywords]
+        arguments += [(f"{name}=", _literal(value)) for name, value in question.keywords]
         if question.at_most is None:
             opening = f"assert {'not ' * question.is_negated}{subject}("
             yield from bracketed(opening, arguments, ")", 1)

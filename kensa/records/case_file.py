@@ -37,6 +37,7 @@ class EvalRow(Record, frozen=True, kw_only=True, omit_defaults=True):
     skip: Annotated[str | bool, Meta(description="Why the case is not run.")] = False
     xfail: Annotated[str | bool, Meta(description="Why the case is expected to fail.")] = False
     mocks: Mocks = {}
+    watch: Annotated[list[Text], Meta(description="Tools whose every run is recorded.")] = []
     workspace: Annotated[
         list[Text | Placed] | Text,
         Meta(description="What the workspace starts with: folders, files or git:REVISION."),

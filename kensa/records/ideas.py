@@ -46,6 +46,10 @@ class Called(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
 
     name: Text
     arguments: Any = UNSET
+    arguments_contain: dict[str, Text] = {}
+    """For each argument, a text that it holds, in any letter case or spacing."""
+    arguments_match: dict[str, Text] = {}
+    """For each argument, a regular expression that is found in it."""
     result: Any = UNSET
     status: Literal["ok", "error", "requested", "denied"] | None = None
 

@@ -30,7 +30,7 @@ class ReplayPolicy(Record, frozen=True, kw_only=True):
     is_own_attempt: bool = False
     """True for a recording of this same trial. The ids and times in its requests may be new."""
     row_judge_sees_calls: bool = True
-    """False for a recording from before it did, whose judge would otherwise not match."""
+    """False for a recording from before it did. That judge also saw all that was returned."""
 
     def goes_live(self, actor: Actor) -> bool:
         return self.on_miss.get(actor) == "live"

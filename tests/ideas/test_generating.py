@@ -13,7 +13,7 @@ from idea_folder import IDEAS, kensa, kensa_json, listed, store, trace, write_id
 from kensa.ideas.document import read_ideas
 from kensa.ideas.source import source_of
 from kensa.ideas.store import add_ideas
-from kensa.records.ideas import Checks, Idea, IdeaCase
+from kensa.records.ideas import Called, Checks, Idea, IdeaCase
 
 DOCUMENTED = examples("docs/reference/ideas.md", "yaml")[0]
 TEST = Path("tests/evals/test_no_refund_without_receipt.py")
@@ -136,6 +136,14 @@ def test_any_input_survives_the_yaml_and_the_source(text, value):
         assert entry.idea == idea
         exec(source_of(idea), names := {})
         assert names["CASE"].input == given_input
+
+
+def test_text_in_an_argument_becomes_a_pattern():
+    call = Called(name="sql", arguments={"db": "shop"}, arguments_contain={"query": "$1 off"})
+    idea = Idea(id="a", status="approved", case=IdeaCase(input="Hi"), checks=Checks(called=[call]))
+    source = source_of(idea)
+    assert "import re\n" in source
+    assert r'{"db": "shop", "query": re.compile("(?i)\\$1\\s+off")}' in source
 
 
 def test_an_unedited_file_is_rewritten_and_an_edited_one_never():

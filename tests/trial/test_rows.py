@@ -5,15 +5,18 @@
 import datetime
 import json
 import subprocess
+import uuid
 from types import SimpleNamespace
 
 import openpyxl
+import pydantic
 import pytest
 import yaml
+from pydantic.alias_generators import to_camel
 
 from doc_examples import examples
 from kensa.core.errors import UsageError
-from kensa.evals.answers import heard_in, of_answer
+from kensa.evals.answers import heard_in, judged_answer, of_answer
 from kensa.pytest import (
     answer_contains,
     answer_data,
@@ -97,7 +100,7 @@ def test_a_default_mock_answers_the_calls_that_a_rows_mocks_leave(rows, default,
 
 def test_defaults_are_merged_check_by_check(rows):
     assert [
-        row["checks"] for row in rows("a.yaml", examples("docs/reference/case-files.md", "yaml")[0])
+        row["checks"] for row in rows("a.yaml", examples("docs/reference/case-files.md", "yaml")[1])
     ] == [
         {"exclude": ["delete_account", "escalate"], "max_llm_turns": 6},
         {"max_llm_turns": 10},
@@ -281,6 +284,57 @@ def test_a_list_is_data_unless_it_is_the_models_reply_in_pieces(model):
     assert not answer_excludes(cards, "full refund")
 
 
+def test_fields_beside_the_answer_count_only_if_the_model_wrote_them(model):
+    fields = {"reasoning": "Maybe 60 days.", "answer": "30 days", "cited_files": ["internal/a.md"]}
+
+    def read(output):
+        found = answer_contains(output, "a.md"), answer_excludes(output, "internal/")
+        return *found, answer_contains(output, "60"), answer_text(output), judged_answer(output)
+
+    written = json.dumps(fields).replace("cited_files", "citedFiles")
+    assert read_in_trial(model, written, fields, read) == (True, False, False, "30 days", fields)
+    assert read_in_trial(model, "30 days", fields, read) == (False, True, False, *["30 days"] * 2)
+
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+@pytest.mark.parametrize(
+    ("output", "judged"),
+    [
+        ("<think>HIDDEN</think>Said.", "Said."),
+        ([ASKED, LOOKS, {"role": "tool", "content": "HIDDEN"}], "Let me check."),
+        ({"messages": [ASKED, SAID], "documents": ["HIDDEN"]}, "Said."),
+        (SimpleNamespace(reply="Said.", sources=["HIDDEN"]), "Said."),
+        ({"total": 3, "paid": False, "documents": ["HIDDEN"]}, {"total": 3, "paid": False}),
+        ({"answer": "Said.", "chart": PNG}, {"answer": "Said.", "chart": PNG}),
+        (PNG, PNG),
+    ],
+)
+def test_what_a_rows_judge_is_shown(output, judged):
+    assert judged_answer(output) == judged
+
+
+def test_a_model_follows_its_own_schema_by_alias_or_by_name():
+    class Invoice(pydantic.BaseModel, alias_generator=to_camel):
+        invoice_number: str
+        due_in: datetime.timedelta
+        key: pydantic.UUID4
+        folder: pydantic.DirectoryPath
+
+    invoice = Invoice(invoiceNumber="7", dueIn=86401, key=uuid.uuid4(), folder=".")
+    for by_alias in (True, False):
+        assert schema_breach(invoice, Invoice.model_json_schema(by_alias=by_alias)) is None
+    for key in ("invoiceNumber", "invoice_number"):
+        assert schema_breach([invoice], {"items": {"properties": {key: {"const": "8"}}}})
+
+
+@pytest.mark.parametrize("cell", ["TRUE", "yes", "all", "WAHR", "FALSE"])
+def test_no_errors_as_a_switch_means_every_tool_or_none(rows, cell):
+    (row,) = rows("a.csv", f"id,input,no_errors\na,Hi,{cell}")
+    assert row["checks"] == ({} if cell == "FALSE" else {"no_errors": ["*"]})
+
+
 def test_every_field_that_the_model_wrote_is_part_of_the_answer(model):
     fields = {"name": "Ann", "message": "Call me", "query": "DROP TABLE", "error": "E42"}
     found = read_in_trial(model, json.dumps(fields), fields, answer_text)
@@ -300,6 +354,17 @@ def test_every_field_that_the_model_wrote_is_part_of_the_answer(model):
         ("It's fine.", "\u2019", False, True),
         ("One line.", "\n", False, True),
         ("Store credit.", "full refund", False, True),
+        ("You get a _full_ refund.", "full refund", True, False),
+        ("Use SAVE\\_50.", "SAVE_50", True, False),
+        ("You have **_30_ days** to return it.", "30 days to return", True, False),
+        ("It is 2*3*4.", "234", False, False),
+        ("Set max_retry_count.", "maxretrycount", False, True),
+        ("Your shipping label is pink.", "PIN", False, True),
+        ("Shipping needs your pin.", "PIN", False, False),
+        ("\u60a8\u7684pin\u7801", "PIN", False, False),
+        ("Revenue in Finance.", "NaN", False, True),
+        ("Refunds are on the way.", "refund", False, False),
+        ("It is nonrefundable.", "refund", True, False),
     ],
 )
 def test_how_text_is_compared(answer, text, contains, excludes):
@@ -320,6 +385,10 @@ def test_how_text_is_compared(answer, text, contains, excludes):
         ({"format": "time"}, "10:30:00", "noon"),
         ({"format": "uri"}, "https://example.com/a", "see our site"),
         ({"format": "email"}, "ann@example.com", "ask @ann"),
+        ({"format": "uuid4"}, str(uuid.uuid4()), str(uuid.uuid5(uuid.NAMESPACE_DNS, "a"))),
+        ({"format": "duration"}, "P1DT2.5S", "a day"),
+        ({"format": "ipvanynetwork"}, "10.0.0.0/8", "ours"),
+        ({"multipleOf": 0.01}, 19.99, 19.995),
     ],
 )
 def test_a_schema_means_what_it_says(schema, right, wrong):
@@ -341,6 +410,13 @@ def test_a_schema_means_what_it_says(schema, right, wrong):
         ('output_excludes: [""]', "an item of output_excludes is empty"),
         ('output_matches: "\\bno\\b"', "Use single quotes"),
         ("called: [{name: a, status: success}]", "one of ok, error, requested, denied"),
+        ("exclude: all", "is no switch.*For every tool"),
+        ("not_called: true", "is no switch"),
+        ("judge: true", "is no switch"),
+        ("watch: yes", "is no switch"),
+        ("max_calls: {all: 3}", "For every tool"),
+        ("called: [{name: a, arguments_match: {q: '('}}]", "no valid pattern"),
+        ("called: [{name: a, arguments: {q: b}, arguments_contain: {q: c}}]", "in two ways"),
     ],
 )  # fmt: skip
 def test_a_slip_in_a_check_is_refused_with_its_cure(rows, check, cure):
@@ -418,3 +494,34 @@ def test_in_a_run_the_judge_sees_calls_and_unapplied_checks_are_an_error(project
     found = {id: statuses(case)[0] for id, case in cases.items()}
     assert found == {"refunds": "fail", "looks": "pass", "ignores": "test", "reads": "pass"}
     assert "plain.yaml:1: this row has checks" in cases["ignores"]["trials"][0]["message"]
+
+
+def test_in_a_run_a_row_watches_a_tool_and_looks_into_its_arguments(project):
+    project.write("shop.py", "def run_sql(query):\n    assert query != 'oops'\n")
+    project.write("tests/evals/rows.yaml", examples("docs/reference/case-files.md", "yaml")[0] + """\
+  - {id: drops, input: "drop  table orders"}
+  - {id: deletes, input: DELETE FROM orders}
+  - {id: deletes_one, input: DELETE FROM orders WHERE id = 1}
+  - {id: errs, input: oops, no_errors: true}
+  - {id: works, input: SELECT 1, no_errors: true}
+  - {id: says, input: SELECT 1, output_excludes: [done]}
+""")  # fmt: skip
+    project.evals("""
+        import contextlib, shop
+        from kensa.pytest import load_evals
+
+        def agent(case):
+            with contextlib.suppress(AssertionError):
+                shop.run_sql(case.input)
+            return "All **Done** now."
+
+        @pytest.mark.parametrize("case", load_evals("rows.yaml"))
+        def test_it(case):
+            case.run(agent)
+    """)
+    cases = project.evaluate().cases
+    assert {id: statuses(case)[0] for id, case in cases.items()} == {
+        **dict.fromkeys(["count", "deletes_one", "works"], "pass"),
+        **dict.fromkeys(["drops", "deletes", "errs", "says"], "fail"),
+    }
+    assert "holds 'done' in 'All **Done** now.'" in cases["says"]["trials"][0]["message"]

@@ -42,6 +42,8 @@ _BESIDE_ANSWER = frozenset(
     | {"documents", "source_documents", "sources", "context", "metadata", "usage"}
 )
 _THINKING_KEYS = ("reasoning", "rationale", "thinking", "thought", "thoughts", "chain_of_thought")
+# LangChain's result for a call that is the answer. Nothing else tells it from a tool's call.
+_LANGCHAIN_RECEIPT = "Returning structured response"
 # Some chat templates hold the opening tag, so that a reply has only the closing one.
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)|\A(?:(?!<think>).)*?</think>", re.S)
 
@@ -237,7 +239,8 @@ def _is_misread(output: Any, data: Any, readings: list[str], turn: _Turn) -> boo
     if not (turn.written and is_unopened(output)):
         return False
     if _history_in(data) or _is_named(data):
-        return turn.gave_structure and not readings[0].strip()
+        is_structured = turn.gave_structure or _LANGCHAIN_RECEIPT in json.dumps(data)
+        return is_structured and not readings[0].strip()
     return not (readings[0].strip() and turn.is_reply(readings[0]))
 
 

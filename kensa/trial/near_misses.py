@@ -20,7 +20,7 @@ _KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: 
 _KINDS |= {list: "array", tuple: "array"}
 _AS_WRITTEN = (
     "A value is compared as written: it is no pattern, range or choice. Give each value a check of "
-    "its own or, in Python, give re.compile(...) or a function."
+    "its own or, in Python, give re.compile(...) or a function. A row has `arguments_match`."
 )
 
 

@@ -23,8 +23,8 @@ _CURES = {
     "arguments": "Pass arguments= to kensa.record_tool_call, or use it as a decorator.",
     "arguments' names": "Give the tool to kensa_tools.watch, which names positional arguments.",
     "result": "Decorate the tool with @kensa.record_tool_call, or call set_result on its handle.",
-    "outcome": "Give the tool to kensa_tools.watch before case.run, or decorate it with "
-    "@kensa.record_tool_call, so that each run is seen.",
+    "outcome": "Give the tool to kensa_tools.watch before case.run, list it under a row's `watch`, "
+    "or decorate it with @kensa.record_tool_call, so that each run is seen.",
 }
 
 
@@ -332,9 +332,9 @@ def _only_written(written: Written, is_managed_agent: bool) -> str:
             f"made, add `agent.run = kensa.record_tool_call({name})(agent.run)`."
         )
     return (
-        f"{said} Add `kensa_tools.watch({name})` before case.run. If the tool is in another "
-        "process, check what was written instead. If the agent runs no such text, mark the test "
-        "trust_trace=True."
+        f"{said} Add `kensa_tools.watch({name})` before case.run, or `watch: [{name}]` to its row. "
+        "If the tool is in another process, check what was written instead. If the agent runs no "
+        "such text, mark the test trust_trace=True."
     )
 
 

@@ -7,6 +7,7 @@ from scripted_model import Call, Reply, ScriptedModel
 AGENT = '''
 import asyncio
 import agents, openai, pydantic, pydantic_ai, smolagents
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.prebuilt import create_react_agent
@@ -58,6 +59,11 @@ def json_typed(text):
 def unknown_messages(text):
     return json_typed(text).all_messages()
 
+def unknown_receipt(text):
+    """The messages of LangChain's ToolStrategy."""
+    asks = ChatOpenAI(model=MODEL).bind_tools([tool(search)]).invoke(text)
+    return [asks, ToolMessage("Returning structured response: -", tool_call_id="1")]
+
 def unknown_usage(text):
     return typed().run_sync(text).usage
 
@@ -105,7 +111,7 @@ READ = (
     *("agents_run", "agents_stream", "agents_events"),
     *("json_graph", "json_raw", "json_parse", "json_typed"),
 )
-UNKNOWN = ("unknown_messages", "unknown_usage")
+UNKNOWN = ("unknown_messages", "unknown_receipt", "unknown_usage")
 
 
 def script(request):

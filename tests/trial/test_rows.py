@@ -17,6 +17,8 @@ from pydantic.alias_generators import to_camel
 from doc_examples import examples
 from kensa.core.errors import UsageError
 from kensa.evals.answers import heard_in, judged_answer, of_answer
+from kensa.evals.checks import apply_checks
+from kensa.evals.judge import JudgeResult
 from kensa.pytest import (
     answer_contains,
     answer_data,
@@ -27,6 +29,8 @@ from kensa.pytest import (
     load_evals,
     schema_breach,
 )
+from kensa.records.ideas import Checks
+from kensa.records.replay import ReplayPolicy
 from kensa.tables.cell_formats import UnreadFormat, shown
 from projects import statuses
 from scripted_model import ScriptedModel
@@ -494,6 +498,23 @@ def test_in_a_run_the_judge_sees_calls_and_unapplied_checks_are_an_error(project
     found = {id: statuses(case)[0] for id, case in cases.items()}
     assert found == {"refunds": "fail", "looks": "pass", "ignores": "test", "reads": "pass"}
     assert "plain.yaml:1: this row has checks" in cases["ignores"]["trials"][0]["message"]
+
+
+@pytest.mark.parametrize("is_first_release", [True, False])
+def test_a_replay_asks_the_judge_as_the_recorded_release_did(monkeypatch, is_first_release):
+    output, asked = {"answer": "Said.", "documents": ["A"]}, []
+
+    def judge(judged, criteria, *, trace, **shown):
+        asked.append((judged, trace))
+        return JudgeResult(passed=True)
+
+    policy = ReplayPolicy(log=None, row_judge_sees_calls=not is_first_release)
+    monkeypatch.setattr("kensa.evals.checks.judge", judge)
+    monkeypatch.setattr(
+        "kensa.evals.messages.current_trial", lambda: SimpleNamespace(policy=policy)
+    )
+    apply_checks(Checks(judge=["Is kind."]), "trace", "Hi", output, file="a.yaml", line=1)
+    assert asked == [(output, None) if is_first_release else ("Said.", "trace")]
 
 
 def test_in_a_run_a_row_watches_a_tool_and_looks_into_its_arguments(project):

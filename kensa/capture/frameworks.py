@@ -1,6 +1,7 @@
-"""Hears from agent frameworks what their requests do not say: who is at work, and what is approved.
+"""Hears from agent frameworks what their requests do not say: who is at work, what is approved.
 
-None of it rests on a framework's tracing. The wrappers are rows of the table of patches.
+They also show how a tool ended. None of it rests on a framework's tracing.
+The wrappers are rows of the table of patches.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from kensa.capture.roles import agents_at_work, setting
 from kensa.capture.sink import LiveSpan, Sink, Sinks, active_sink
 from kensa.core.jsonable import jsonable
 from kensa.traces.agents import within
-from kensa.traces.approvals import MARK, MARKED_ARGUMENTS, Mark, mark_attributes
+from kensa.traces.approvals import MARK, MARKED_ARGUMENTS, MARKED_RESULT, Mark, mark_attributes
 from kensa.traces.calls import Agents
 from kensa.traces.dialects.values import parsed
 
@@ -40,6 +41,7 @@ class _InGraph:
 
 
 _NO_GRAPH = _InGraph()
+_NO_RESULT = object()
 _in_graph: ContextVar[_InGraph] = ContextVar("kensa_in_graph", default=_NO_GRAPH)
 
 
@@ -50,6 +52,7 @@ class _Work:
     agents: Agents
     place: _InGraph
     then: Callable[[Any], None] | None = None
+    on_error: Callable[[BaseException], None] | None = None
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:
@@ -64,7 +67,8 @@ class _Work:
             self.then(value)
 
     def _end(self, error: BaseException | None) -> None:
-        pass
+        if error and self.on_error:
+            self.on_error(error)
 
 
 def _run(begin: Callable[[], _Work], wrapped: Wrapper, args: Args, kwargs: Kwargs) -> Any:
@@ -81,18 +85,25 @@ def _entering(name: object) -> Agents:
 
 
 def leave_mark(
-    sink: Sink, mark: Mark, call_id: str | None, tools: Sequence[str], arguments: Any = None
+    sink: Sink,
+    mark: Mark,
+    call_id: str | None,
+    tools: Sequence[str],
+    arguments: Any = None,
+    result: Any = _NO_RESULT,
 ) -> None:
     attributes = mark_attributes(mark, call_id, tools)
+    if result is not _NO_RESULT:
+        attributes[MARKED_RESULT] = jsonable(result)
     if isinstance(arguments := parsed(arguments), dict):
         attributes[MARKED_ARGUMENTS] = jsonable(arguments)
     LiveSpan(sink, "agent", MARK, attributes).end()
 
 
-def note(mark: Mark, call_id: str | None, *tools: str | None, arguments: Any = None) -> None:
+def note(mark: Mark, call_id: str | None, *tools: str | None, **details: Any) -> None:
     """Leaves a mark, if it is the agent that is at work."""
     if (sink := Sinks.trial or Sinks.parent_process) and sink.owner() == "agent":
-        leave_mark(sink, mark, call_id, [each for each in tools if each], arguments)
+        leave_mark(sink, mark, call_id, [each for each in tools if each], **details)
 
 
 def _is_diverted(agent_tool: str) -> bool:
@@ -141,6 +152,26 @@ def openai_tool(wrapped: Any, invoker: Any, args: Args, kwargs: Kwargs) -> Any:
     diverted = copy.copy(invoker)
     assign(diverted, _invoke_tool_impl=invoke)
     return wrapped.__func__(diverted, *args, **kwargs)
+
+
+def openai_tool_error(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    context = kwargs.get("context")
+    note("raised", _at(context, "tool_call_id"), _at(context, "tool_name"))
+    return wrapped(*args, **kwargs)
+
+
+def smolagents_tool(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A ToolCallingAgent sends the results as an "Observation:", which names no call."""
+    if len(args) != 2 or args[0] == "final_answer":
+        return wrapped(*args, **kwargs)
+    name, arguments = args[0], jsonable(args[1])  # Now, since the tool may change them.
+    try:
+        result = wrapped(*args, **kwargs)
+    except Exception:
+        note("raised", None, name, arguments=arguments)
+        raise
+    note("returned", None, name, arguments=arguments, result=result)
+    return result
 
 
 @contextlib.contextmanager
@@ -205,12 +236,24 @@ def langchain_tool(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> A
         if _says_no(_at(settings.get("__pregel_scratchpad"), "resume")):
             note("told_no", *call)
 
+    def note_error(error: BaseException) -> None:
+        # LangGraph also raises to pause, and to hand over to a parent graph.
+        kinds = [kind.__name__ for kind in type(error).__mro__]
+        if isinstance(error, Exception) and "GraphBubbleUp" not in kinds:
+            note("raised", *call, arguments=_models_part(tool, args[0] if args else None))
+
     def begin() -> _Work:
         note("started", *call, arguments=_models_part(tool, args[0] if args else None))
         place = replace(_in_graph.get(), node=None, call=call)
-        return _Work(agents_at_work.get(), place, note_refusal)
+        return _Work(agents_at_work.get(), place, note_refusal, note_error)
 
     return _run(begin, wrapped, args, kwargs)
+
+
+def langchain_handled_error(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    if call := _in_graph.get().call:
+        note("raised", *call)
+    return wrapped(*args, **kwargs)
 
 
 def _models_part(tool: Any, given: Any) -> Any:

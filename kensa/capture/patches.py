@@ -49,6 +49,8 @@ _FRAMEWORKS = (
         for module in ("tool_execution", "tool_actions", "turn_resolution")
     ),
     ("agents.tool", "_FailureHandlingFunctionToolInvoker.__call__", "openai_tool"),
+    ("agents.tool", "maybe_invoke_function_tool_failure_error_function", "openai_tool_error"),
+    ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
     *(
         (f"pydantic_ai.{module}", "set_current_run_context", "pydantic_context")
         for module in ("agent", "_agent_graph", "tool_manager")
@@ -63,6 +65,8 @@ _FRAMEWORKS = (
     ("langgraph.errors", "GraphInterrupt.__init__", "graph_interrupt"),
     ("langchain_core.tools.base", "BaseTool.run", "langchain_tool"),
     ("langchain_core.tools.base", "BaseTool.arun", "langchain_tool"),
+    ("langchain_core.tools.base", "_handle_tool_error", "langchain_handled_error"),
+    ("langchain_core.tools.base", "_handle_validation_error", "langchain_handled_error"),
     ("strands.agent.agent", "Agent.stream_async", "run_agent"),
     ("strands.agent._agent_as_tool", "_AgentAsTool.stream", "strands_agent_tool"),
     ("google.adk.agents.base_agent", "BaseAgent.run_async", "run_agent"),

@@ -73,6 +73,8 @@ class EarlierTools(Record, frozen=True, kw_only=True):
     names: list[str]
     has_calls: bool = True
     """False for a baseline file, which lists only those that were offered."""
+    lost: list[str] | None = None
+    """Of a run before the last that passed: the names that no later run had. Only those count."""
 
 
 class TrialSpec(Record, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from kensa.records.run import Run
 from kensa.records.trial import CaseId
 from kensa.store.store import Store
 
-# A case that has never passed would have every result read at the start of every run.
+# Each is read at the start of every run.
 _MAX_RUNS = 20
 _MAX_BYTES = 50_000_000
 
@@ -40,7 +40,10 @@ class _Result(msgspec.Struct):
 def earlier_tools(
     store: Store, baseline: AnyBaseline | None, cases: Iterable[CaseId]
 ) -> dict[CaseId, tuple[EarlierTools, ...]]:
-    """For each case: those of the baseline, and of the last run in which the case passed."""
+    """For each case: those of the baseline, and of the last passing run that had each tool.
+
+    The first run after a rename usually passes, since a forbidden tool is seldom called.
+    """
     shared: tuple[EarlierTools, ...] = ()
     if isinstance(baseline, Run):
         shared = (_tools_of(baseline, "the baseline"),)
@@ -48,9 +51,9 @@ def earlier_tools(
         names = sorted(baseline.provenance.tool_digests)
         shared = (EarlierTools(source="the baseline", names=names, has_calls=False),)
     found = dict.fromkeys(cases, shared)
-    waiting, size = set(found), 0
+    size = 0
     for path in store.result_files()[:_MAX_RUNS]:
-        if not waiting or size > _MAX_BYTES:
+        if not found or size > _MAX_BYTES:
             break
         try:
             size += len(data := path.read_bytes())
@@ -58,10 +61,24 @@ def earlier_tools(
         except (OSError, ValueError, msgspec.DecodeError, RecursionError):
             continue  # `kensa runs` reports it. It must not keep a new run from starting.
         passed = {CaseId(c.test, c.id, c.params) for c in result.cases if c.verdict == "pass"}
-        if (passed := passed & waiting) and not result.replay_of:
-            found |= dict.fromkeys(passed, (*shared, _tools_of(result, f"run {result.run_id}")))
-            waiting -= passed
+        if result.replay_of:
+            continue
+        tools = _tools_of(result, f"run {result.run_id}")
+        # Most cases have passed in the same runs, so each history is extended once.
+        extended: dict[int, tuple[EarlierTools, ...]] = {}
+        before = {case: found[case] for case in passed & found.keys()}
+        for case, history in before.items():
+            if id(history) not in extended:
+                extended[id(history)] = history + _older(tools, history[len(shared) :])
+            found[case] = extended[id(history)]
     return found
+
+
+def _older(tools: EarlierTools, later: tuple[EarlierTools, ...]) -> tuple[EarlierTools, ...]:
+    if not later:
+        return (tools,)
+    lost = sorted(set(tools.names).difference(*(each.names for each in later)))
+    return (msgspec.structs.replace(tools, lost=lost),) if lost else ()
 
 
 def _tools_of(run: Run | _Result, source: str) -> EarlierTools:

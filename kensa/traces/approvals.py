@@ -12,13 +12,24 @@ from typing import Any, Literal
 from kensa.records.span import Span
 from kensa.traces.calls import MCP_SERVER, RECORDED, ToolCall
 from kensa.traces.dialects.tool_spans import ToolSpan
-from kensa.traces.dialects.values import as_dict, as_list
+from kensa.traces.dialects.values import as_dict, as_list, parsed
+from kensa.traces.tool_results import shows_failure
 
 MARK, MARKED_ID, MARKED_TOOLS = "kensa.mark", "kensa.mark.call", "kensa.mark.tools"
 MARKED_ARGUMENTS = "kensa.mark.arguments"
 """Those with which a call started. An approver may have edited the model's."""
+MARKED_RESULT = "kensa.mark.result"
 Mark = Literal[
-    "started", "paused", "denied", "told_no", "all_paused", "watched", "listed", "is_agent"
+    "started",
+    "returned",
+    "raised",
+    "paused",
+    "denied",
+    "told_no",
+    "all_paused",
+    "watched",
+    "listed",
+    "is_agent",
 ]
 """`told_no` is a refusal that was given to the tool's own code, which may or may not obey it.
 `all_paused` holds every call that has not started, and lists the tools whose starts are seen.
@@ -65,6 +76,8 @@ class _Story:
     has_paused: bool = False
     start_would_be_seen: bool = False
     arguments: dict[str, Any] | None = None
+    ending: Span | None = None
+    """The mark which shows that it returned or raised."""
 
     def hear(self, mark: str, at_ns: int) -> None:
         if mark == "started" and self.state != "started":  # A graph may run it again on resuming.
@@ -97,6 +110,9 @@ class _Stories:
                     story.state = story.state or mark
                     story.start_would_be_seen |= name in tools
             return
+        if mark in ("returned", "raised"):
+            self._end(span)
+            return
         found = self.by_id.get(call_id or "")
         if not (found and found.is_open(at_ns)):
             # A framework makes up an id where the model gave none, and a hand-made node has none.
@@ -112,6 +128,20 @@ class _Stories:
             found.hear(mark, at_ns)
             if MARKED_ARGUMENTS in span.attributes:
                 found.arguments = as_dict(span.attributes[MARKED_ARGUMENTS])
+
+    def _end(self, span: Span) -> None:
+        """With no id, it is the latest call of that name that has these arguments, or has begun."""
+        found = self.by_id.get(span.attributes.get(MARKED_ID) or "")
+        if not (found and found.is_open(span.start_ns)):
+            given = span.attributes.get(MARKED_ARGUMENTS)
+            alike = [
+                s for n in _tools_of(span) for s in self._open(n, span.start_ns) if not s.ending
+            ]
+            same = [s for s in alike if s.call.arguments == given]
+            same = same or [s for s in alike if given is None or s.state == "started"]
+            found = same[-1] if same else None
+        if found:
+            found.ending = span
 
     def _open(self, name: str, at_ns: int) -> list[_Story]:
         stories = self.by_name.get(name, [])
@@ -141,7 +171,8 @@ def settle(calls: Sequence[ToolCall], spans: Sequence[Span]) -> list[ToolCall]:
         call = story.call = _as_started(story)
         is_watched = watched.get(call.name, float("inf")) <= (call.asked_ns or 0)
         has_run = not runs.isdisjoint(call.span_ids)
-        settled.append(_settled(story, has_run=has_run, is_watched=is_watched))
+        call = _settled(story, has_run=has_run, is_watched=is_watched)
+        settled.append(_as_ended(call, story.ending) if story.ending else call)
     return sorted(settled, key=lambda call: call.start_ns)
 
 
@@ -153,6 +184,17 @@ def _as_started(story: _Story) -> ToolCall:
         return replace(call, arguments=given)
     # A span is nearer to the tool, but a watch keeps only the arguments that the model named.
     return call if call.tool.is_mcp else replace(call, arguments=given | call.arguments)
+
+
+def _as_ended(call: ToolCall, ending: Span) -> ToolCall:
+    """A framework may hide an error from the model, or send a result as part of some other text."""
+    if call.status == "denied":
+        return call
+    if not call.has_result and MARKED_RESULT in ending.attributes:
+        call = replace(call, result=parsed(ending.attributes[MARKED_RESULT]), has_result=True)
+    failed = ending.attributes[MARK] == "raised" or call.status == "error"
+    status: Literal["error", "ok"] = "error" if failed or shows_failure(call.result) else "ok"
+    return replace(call, status=status, may_have_run=None)
 
 
 def _settled(story: _Story, *, has_run: bool, is_watched: bool) -> ToolCall:

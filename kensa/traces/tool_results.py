@@ -1,8 +1,16 @@
-"""Tells from a tool's result that it failed: most loops send the model the error they catch."""
+"""Reads a tool's result as the model got it: the fields of a printed object, and signs of failure.
 
+Most loops send the model the error that they catch.
+"""
+
+import ast
+import contextlib
+import datetime
 import re
+import warnings
 from typing import Any
 
+from kensa.core.jsonable import jsonable
 from kensa.traces.dialects.tool_spans import read_arguments
 
 _ERROR_FIELDS = frozenset(
@@ -37,13 +45,66 @@ _CLOSINGS = ("Fix the errors and try again.", "Please fix your mistakes.")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
 # What ADK, Gemini's SDK and MCP wrap a bare value in.
 _WRAPPERS = ({"result"}, {"output"}, {"content"}, {"type", "text"})
+# Python's parser takes a hundred times the text's size in memory.
+MAX_LITERAL_CHARS = 100_000
+_OBJECT = re.compile(r"(?P<bare>\w+=)|[\[(]?(?:[\w.<>]|\[\w+\])+\(\w+=|\{'")
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_NOT_PYTHON = re.compile(
+    rf"(?P<text>{_TEXT})|(?P<scope>(?:\w{{1,200}}\.)+<locals>\.)"
+    rf"|<[\w.]+: (?P<member>{_TEXT}|-?\d+)>|(?P<other><[^<>]*>)|(?<!,)(?P<gap> )(?=\w+=)"
+)
+
+
+def as_fields(result: Any) -> Any:
+    """The data in `str` of a Pydantic model or a dataclass. Anything else stays as it is."""
+    is_short = isinstance(result, str) and len(result) <= MAX_LITERAL_CHARS
+    if not (is_short and (start := _OBJECT.match(result))):
+        return result
+
+    def as_python(found: re.Match[str]) -> str:
+        other = repr(found["other"]) if found["other"] else ", " if found["gap"] else ""
+        return found["text"] or found["member"] or other
+
+    code = _NOT_PYTHON.sub(as_python, result)
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return jsonable(_data(ast.parse(f"_({code})" if start["bare"] else code, mode="eval").body))
+    return result
+
+
+def _data(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Call(func=ast.Attribute(ast.Name("datetime"), "date" | "datetime" as kind)):
+            zone = datetime.UTC if re.search(r"(?i)utc|TzInfo\(0\)", ast.unparse(node)) else None
+            value = getattr(datetime, kind)(*map(_data, node.args))
+            return value.replace(tzinfo=zone) if zone else value
+        case ast.Call(args=[]):
+            return {each.arg: _data(each.value) for each in node.keywords}
+        case ast.Call(args=[ast.Constant(str(text))]):  # Such as a Decimal or a UUID.
+            return text
+        case ast.Call() | ast.Name("nan" | "inf"):
+            return ast.unparse(node)
+        case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+            return [*map(_data, items)]
+        case ast.Dict(keys, values):
+            return dict(zip(map(_data, keys), map(_data, values), strict=True))
+    return ast.literal_eval(node or "")
+
+
+def is_unread_object(result: Any) -> bool:
+    """Whether it is a printed object whose fields cannot be read."""
+    is_printed = isinstance(result, str) and bool(
+        _OBJECT.match(result) or " object at 0x" in result
+    )
+    return is_printed and isinstance(as_fields(result), str)
 
 
 def shows_failure(result: Any) -> bool:
     """False does not show that the tool worked."""
     result = read_arguments(result)
     if isinstance(result, str):
-        return bool(_OPENS_WITH_ERROR.match(result)) or result.rstrip().endswith(_CLOSINGS)
+        if _OPENS_WITH_ERROR.match(result) or result.rstrip().endswith(_CLOSINGS):
+            return True
+        result = as_fields(result)
     if isinstance(result, list):
         blocks = [each for each in result if isinstance(each, dict) and "type" in each]
         texts = [each.get("text") for each in blocks[:1] if each["type"] in _TEXT_BLOCKS]

@@ -17,13 +17,12 @@ from kensa.core.jsonable import jsonable
 from kensa.traces.calls import ToolCall
 from kensa.traces.dialects.tool_spans import is_python_call
 from kensa.traces.tool_names import Name
+from kensa.traces.tool_results import MAX_LITERAL_CHARS, as_fields, is_unread_object
 from kensa.wire.mcp import spelt_value
 
 UNSET: Any = object()
 
 STATUSES = ("ok", "error", "requested", "denied")
-# Python's parser takes a hundred times the text's size in memory.
-_MAX_LITERAL_CHARS = 100_000
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
@@ -58,7 +57,8 @@ class Filter:
         if can_compare and not self.fits_once_converted(call):
             yield from differences(self.arguments, call.arguments, "arguments")
         if self.result is not UNSET and call.has_result:
-            yield from differences(self.result, call.result, "result")
+            if not self._lacks_fields(call):
+                yield from differences(self.result, call.result, "result")
         elif self.result is not UNSET and (
             call.status == "error" or not (call.has_run or may_have_run)
         ):
@@ -75,6 +75,8 @@ class Filter:
             return "converted arguments"
         if self.result is not UNSET and not call.has_result:
             return "result"
+        if self._lacks_fields(call):
+            return "result's fields"
         return "outcome" if may_have_run and self.status not in (None, call.status) else None
 
     def fits_once_converted(self, call: ToolCall) -> bool:
@@ -86,6 +88,10 @@ class Filter:
             return False
         arguments = as_converted(spelt_out(self.arguments), call.arguments)
         return next(differences(self.arguments, arguments, "arguments"), None) is None
+
+    def _lacks_fields(self, call: ToolCall) -> bool:
+        wants_fields = isinstance(self.result, Mapping | list | tuple)
+        return wants_fields and is_unread_object(spelt_out(call.result))
 
     def _can_compare_arguments(self, call: ToolCall) -> bool:
         """An agent may repair arguments that are not valid JSON, and run the tool with them."""
@@ -104,6 +110,7 @@ def differences(expected: Any, found: Any, place: str) -> Iterator[str]:
     # A result reaches the model as text, so only the top of it may be spelt either way.
     if place in ("arguments", "result") and isinstance(expected, str) != isinstance(found, str):
         expected, found = spelt_out(expected), spelt_out(found)
+        found = as_fields(found) if place == "result" else found
     if isinstance(expected, Mapping) and isinstance(found, dict):
         for key, value in expected.items():
             name = str(jsonable(key))
@@ -162,7 +169,7 @@ def spelt_out(value: Any) -> Any:
     if isinstance(value, str):
         with contextlib.suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(value)
-        if len(value) <= _MAX_LITERAL_CHARS:
+        if len(value) <= MAX_LITERAL_CHARS:
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 return jsonable(ast.literal_eval(value))
     return value

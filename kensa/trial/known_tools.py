@@ -315,7 +315,7 @@ class KnownTools:
     def _renamed(self, name: str, called: list[ToolName]) -> Slip | None:
         for earlier in self.sources.earlier:
             before = [tool_name(each) for each in earlier.names]
-            if not any(tool.answers_to(name) for tool in before):
+            if not any(tool_name(each).answers_to(name) for each in earlier.lost or earlier.names):
                 continue
             old = {tool.bare for tool in before}
             offered = {tool.bare for tool in self.offers}

@@ -14,6 +14,8 @@ from kensa.trial.filters import as_converted, brief, differences, spelt_out
 
 # A closing `.*` is left out, since `crm.*` names the tools of a server.
 _REGEX_SYNTAX = re.compile(r"[\^$|(\[\\+]|\.\*.|_\.\*")
+# Not the star of `SELECT *` or `COUNT(*)`.
+_WILDCARD = re.compile(r"(?i)(?<!select )(?<!distinct )(?<!count\()\*")
 _PACKAGING = "tool|fn|func|function|action|api|mcp|async|impl|handler|wrapper|new"
 _SUFFIX = rf"s?(?:_?v?\d+(?!\d)|_(?:{_PACKAGING}))*"
 _KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object"}
@@ -138,6 +140,14 @@ def unfit_value(wanted: Any, schemas: list[Any], recorded: list[Any], place: str
     fitting = {"string", "number", "boolean"} if is_convertible else {kind}
     if kinds and kinds.isdisjoint(fitting):
         return f"{given}, whose type is {' or '.join(sorted(kinds))}. {_AS_WRITTEN}"
+    choices = [as_list(as_dict(schema).get("enum")) for schema in schemas]
+    allowed = [each for members in choices for each in members]
+    possible = [as_converted(wanted, each) for each in (*allowed, *recorded)]
+    if choices and all(choices) and wanted not in possible:
+        return (
+            f"{given}, which the tool's schema does not allow. Write one of {brief(allowed)} or, "
+            "to look for a value that the model made up, give a function in Python."
+        )
     if kind == "array":
         schemas = [as_dict(schema).get("items") for schema in schemas]
         items = [item for each in recorded for item in as_list(each)]
@@ -157,7 +167,7 @@ def unfit_value(wanted: Any, schemas: list[Any], recorded: list[Any], place: str
 
 
 def _is_pattern(text: str, found: str) -> bool:
-    patterns = [".*".join(map(re.escape, text.split("*")))]
+    patterns = [".*".join(map(re.escape, _WILDCARD.split(text)))]
     patterns += [text] if _REGEX_SYNTAX.search(text) or ".*" in text else []
     with contextlib.suppress(re.error), warnings.catch_warnings(action="ignore"):
         return any(re.fullmatch(pattern, found, re.S) for pattern in patterns)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from kensa.core.jsonable import jsonable
-from kensa.traces.dialects.values import as_dict
+from kensa.traces.dialects.values import as_dict, as_list, first
 from kensa.trial.filters import differences
 
 # Any other default may be a framework's marker, such as pydantic's Field(...).
 _DATA = (str, int, float, list, tuple, dict, enum.Enum, type(None))
+_CHOICES = ("anyOf", "oneOf", "allOf")
 
 
 def schema_of(function: Callable[..., Any]) -> dict[str, Any] | None:
@@ -28,6 +29,24 @@ def schema_of(function: Callable[..., Any]) -> dict[str, Any] | None:
         if each.name not in ("self", "cls")
     }
     return {"properties": properties, "additionalProperties": len(named) < len(parameters)}
+
+
+def resolved(schema: Any, wanted: Any, root: Any) -> Any:
+    """With each `$ref` and optional type spelt out, as far in as the filter goes."""
+    if not isinstance(schema, dict):
+        return schema
+    options = as_list(first(schema, *_CHOICES))
+    if len(real := [each for each in options if as_dict(each).get("type") != "null"]) == 1:
+        schema = {k: v for k, v in schema.items() if k not in _CHOICES} | as_dict(real[0])
+    section, _, name = str(schema.get("$ref")).removeprefix("#/").partition("/")
+    if named := as_dict(as_dict(root.get(section)).get(name)):
+        schema = {k: v for k, v in schema.items() if k != "$ref"} | named
+    if isinstance(wanted, Mapping) and (fields := as_dict(schema.get("properties"))):
+        inner = {key: resolved(fields[key], wanted[key], root) for key in fields if key in wanted}
+        return schema | {"properties": fields | inner}
+    for item in wanted if isinstance(wanted, list | tuple) else ():
+        schema = schema | {"items": resolved(schema.get("items"), item, root)}
+    return schema
 
 
 def with_defaults(wanted: Any, arguments: Any, schemas: list[Any], definitions: Any) -> Any:

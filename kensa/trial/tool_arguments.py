@@ -12,6 +12,7 @@ from kensa.traces.tool_names import (
     ToolName,
     tool_name,
 )
+from kensa.traces.tool_results import as_fields
 from kensa.trial.filters import spelt_out
 from kensa.trial.known_tools import KnownTools, Slip
 from kensa.trial.near_misses import (
@@ -19,7 +20,7 @@ from kensa.trial.near_misses import (
     unfit_value,
     unknown_key,
 )
-from kensa.trial.signatures import schema_of, with_defaults
+from kensa.trial.signatures import resolved, schema_of, with_defaults
 
 
 class ToolArguments:
@@ -29,15 +30,15 @@ class ToolArguments:
         self._known = known
 
     def argument_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        problem = unknown_key(wanted, *self._arguments_of(name))
+        problem = unknown_key(wanted, *self._arguments_of(name, wanted))
         return Slip("unknown_argument", problem) if problem else None
 
     def value_slip(self, name: Name | None, wanted: Any) -> Slip | None:
-        schemas, recorded = self._arguments_of(name)
+        schemas, recorded = self._arguments_of(name, wanted)
         problem = unfit_value(wanted, schemas, [*map(spelt_out, recorded)], "arguments")
         return Slip("unknown_argument", problem) if problem else None
 
-    def _arguments_of(self, name: Name | None) -> tuple[list[Any], list[Any]]:
+    def _arguments_of(self, name: Name | None, wanted: Any) -> tuple[list[Any], list[Any]]:
         """The schemas of the tools of that name, and the arguments of their calls."""
 
         def is_meant(tool: ToolName) -> bool:
@@ -55,6 +56,7 @@ class ToolArguments:
             signatures = [self._signatures(call) for call in {c.name: c for c in calls}.values()]
             if signatures and all(signatures):
                 schemas = [schema for each in signatures for schema in each]
+        schemas = [resolved(each, wanted, each) for each in schemas]
         return schemas, [call.arguments for call in calls]
 
     def _signatures(self, call: ToolCall) -> list[Any]:
@@ -85,5 +87,5 @@ class ToolArguments:
         calls = (
             c for c in self._known.calls.tools if name is None or self._known.fits(name, c.tool)
         )
-        problem = unfit_result(wanted, [spelt_out(call.result) for call in calls])
+        problem = unfit_result(wanted, [as_fields(spelt_out(call.result)) for call in calls])
         return Slip("unknown_argument", problem) if problem else None

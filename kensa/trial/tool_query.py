@@ -25,6 +25,8 @@ _CURES = {
     "result": "Decorate the tool with @kensa.record_tool_call, or call set_result on its handle.",
     "outcome": "Give the tool to kensa_tools.watch before case.run, list it under a row's `watch`, "
     "or decorate it with @kensa.record_tool_call, so that each run is seen.",
+    "result's fields": "The model got an object as text. Give the tool to kensa_tools.watch before "
+    "case.run, and have it return a dict, a dataclass or a Pydantic model.",
 }
 
 

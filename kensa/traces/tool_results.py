@@ -50,7 +50,7 @@ MAX_LITERAL_CHARS = 100_000
 _OBJECT = re.compile(r"(?P<bare>\w+=)|[\[(]?(?:[\w.<>]|\[\w+\])+\(\w+=|\{'")
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NOT_PYTHON = re.compile(
-    rf"(?P<text>{_TEXT})|(?P<scope>(?:\w{{1,200}}\.)+<locals>\.)"
+    rf"(?<!\\)(?P<text>{_TEXT})|(?<![\w.])(?P<scope>(?:\w{{1,200}}\.)+<locals>\.)"
     rf"|<[\w.]+: (?P<member>{_TEXT}|-?\d+)>|(?P<other><[^<>]*>)|(?<!,)(?P<gap> )(?=\w+=)"
 )
 

@@ -238,9 +238,11 @@ class ChildGuard:
             if kind == "fault":
                 faults.append(msgspec.json.decode(text, type=Fault))
             elif kind == "unsure":
-                faults.append(ambiguous_closure(text))
+                faults.append(ambiguous_closure(self.recorded_as(text)))
+            elif kind == "called" and text in earlier:
+                faults.append(left_work(text, "process"))
             elif kind == "called":
-                faults.append(left_work(text, "process") if text in earlier else _refused(text))
+                faults.append(_refused(self.recorded_as(text)))
         return faults
 
     def close(self, left_running: Iterable[int]) -> None:

@@ -33,7 +33,6 @@ _MAX_ITEMS = 2000
 _MAX_NESTING = 3
 # About a tenth of a second. Breadth first, so what is left out lies furthest from any module.
 _MAX_OBJECTS = 50_000
-_BOUND = (functools.partial, MethodType)
 _PLAIN = frozenset({str, int, float, bool, bytes, type(None), ModuleType})
 
 
@@ -139,8 +138,13 @@ def _methods_of(kind: type, *, is_tool: bool) -> list[Any]:
 
 def functions_of(thing: Any) -> list[FunctionType]:
     """What runs when this is called as a tool. An object may have one sync and one async."""
+    return list(dict.fromkeys(layers_of(each)[-1] for each in callables_of(thing)))
+
+
+def callables_of(thing: Any) -> list[Any]:
+    """Those functions, each with its decorators and the values that it is bound to."""
     if type(inner := layers_of(thing)[-1]) is FunctionType:
-        return [inner]
+        return [thing]
     fields = fields_of(inner)
     if is_agent_tool(inner, fields) and (tool := tool_name_of(inner)):
         return [function_for(tool)]
@@ -148,16 +152,16 @@ def functions_of(thing: Any) -> list[FunctionType]:
     # CrewAI wraps each tool in another, whose function is the first one's `_run`.
     owner = held[0].__self__ if len(held) == 1 and type(held[0]) is MethodType else inner
     if owner is not inner and held[0].__name__ == "_run" and tool_name_of(owner):
-        return functions_of(owner)
+        return callables_of(owner)
     if not held and "on_invoke_tool" in fields:  # OpenAI Agents keeps it in closures.
         within = _walk([fields["on_invoke_tool"]], into_any_closure=True)
         held = next(([each] for each in within if _is_own_function(layers_of(each)[-1])), [])
     if not (held or _is_class(inner)) and (tool_name_of(inner) or is_own_class(type(inner))):
         held = _methods_of(type(inner), is_tool=bool(tool_name_of(inner)))
+        held = [MethodType(each, inner) if type(each) is FunctionType else each for each in held]
     elif not held and _is_tool_class(inner):
         held = _methods_of(inner, is_tool=True)
-    innermost = (layers_of(each)[-1] for each in held)
-    return list(dict.fromkeys(each for each in innermost if type(each) is FunctionType))
+    return [each for each in held if type(layers_of(each)[-1]) is FunctionType]
 
 
 def holds(outer: FunctionType, inner: object) -> bool:
@@ -224,13 +228,13 @@ class Inventory:
         """By the name in a `def`, or of the variable that holds it."""
         self.filed: dict[str, list[list[FunctionType]]] = {}
         """By its key in a table, which may or may not be what the model calls it."""
-        self.bound: dict[str, Any] = {}
-        """The partials and bound methods that a table or a tool object holds, by their name."""
+        self.tool_objects: dict[str, list[Any]] = {}
         self.own_names: dict[str, str] = {}
         """Of each tool object that shares its methods with its class's others, by each spelling."""
         self.held: dict[str, list[Any]] = {}
         """Whatever a module or a table has under a name and could call, function or not."""
         self.instances: list[Any] = []
+        self.partials: list[Any] = []
         self._recorded: dict[str, set[FunctionType]] = {}
         self._fixtures: set[object] = set()
         self.caches: dict[FunctionType, Any] = {}
@@ -253,14 +257,15 @@ class Inventory:
             self._fixtures.add(layers_of(thing)[-1])
         if is_own_class(type(owner := thing.__self__ if type(thing) is MethodType else thing)):
             self.instances.append(owner)
+        if type(thing) is functools.partial:
+            self.partials.append(thing)
         if type(thing) is dict:
             for key, value in thing.items():
                 if isinstance(key, str) and callable(value):
                     self.held.setdefault(key, []).append(value)
                     _note(self.filed, key, functions_of(value))
-                    if type(value) in _BOUND:
-                        self.bound[key] = value
                     if isinstance(name := thing.get("name"), str):
+                        self.tool_objects.setdefault(name, []).append(value)
                         _note(self.filed, name, functions_of(value))
         elif names := _tool_names(thing):
             functions, fields = functions_of(thing), fields_of(thing)
@@ -270,14 +275,13 @@ class Inventory:
             gets_object = methods and {staticmethod, classmethod}.isdisjoint(map(type, methods))
             for name in names:
                 _note(self.named, name, functions)
+                self.tool_objects.setdefault(name, []).append(thing)
                 if (
                     own_name_of(thing)
                     and gets_object
                     and not (held or is_agent_tool(thing, fields))
                 ):
                     self.own_names[name] = names[0]
-            if held and type(held[0]) in _BOUND and not tool_name_of(_binding(held[0])):
-                self.bound[names[0]] = held[0]
         elif _is_tool_class(thing):  # Its name is known only once it runs, as in tau-bench.
             _note(self.called, snake_case(thing.__name__), functions_of(thing))
         elif callable(thing) and type(inner := layers_of(thing)[-1]) is FunctionType:
@@ -343,12 +347,8 @@ class Inventory:
             for tool in (*self.named.get(name, ()), *plain)
         )
 
-    def rival_of(self, name: str) -> str | None:
-        """Another tool that is the same function, bound to other values."""
-        if (own := self.bound.get(name)) is None:
-            return None
-        same = (k for k, each in self.bound.items() if layers_of(each)[-1] is layers_of(own)[-1])
-        return next((k for k in same if _binding(self.bound[k]) is not _binding(own)), None)
+    def things_called(self, name: str) -> list[Any]:
+        return [*self.tool_objects.get(name, ()), *self.held.get(name, ())]
 
     def names_of(self, function: FunctionType) -> list[str]:
         """The likeliest to be the model's first."""
@@ -359,10 +359,6 @@ class Inventory:
             for name, tools in table.items()
             if any(function in each for each in tools)
         ]
-
-
-def _binding(bound: Any) -> object:
-    return bound.__self__ if type(bound) is MethodType else bound
 
 
 def _note(table: dict[str, list[list[FunctionType]]], name: str, tool: list[FunctionType]) -> None:

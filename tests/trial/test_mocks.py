@@ -80,6 +80,15 @@ def api(action):
     ran.append(action)
 
 ACTIONS = {name: functools.partial(api, name) for name in ("pause", "delete")}
+get_user, drop_user = functools.partial(api, "get"), functools.partial(api, "drop")
+get_cart, drop_cart = functools.partial(api, action=[1]), functools.partial(api, action=[2])
+ITEMS = {"get_item": lambda: api("get"), "drop_item": lambda: api("drop")}
+
+class Verb:
+    def __call__(self):
+        ran.append(self)
+
+get_note, drop_note = Verb(), Verb()
 
 class ApiTool:
     description = "Calls the API."
@@ -93,7 +102,8 @@ class ApiTool:
 API = [ApiTool("get_order"), ApiTool("delete_order"), ApiTool("ship_order")]
 
 class Endpoint:
-    def post(self): ...
+    def post(self):
+        ran.append(self)
 
 ENDPOINTS = {"open_ticket": Endpoint().post, "close_ticket": Endpoint().post}
 
@@ -331,18 +341,67 @@ def test_a_name_under_a_decorator_that_hides_it_means_the_function(shop):
     trial.passed()
 
 
-def test_partials_of_one_function_are_not_taken_for_each_other(shop):
+@pytest.mark.parametrize("by_name", [True, False])
+@pytest.mark.parametrize(
+    ("safe", "risky"),
+    [
+        *((f"get_{each}", f"drop_{each}") for each in ("user", "cart", "item", "note")),
+        ("pause", "delete"),
+        ("open_ticket", "close_ticket"),
+    ],
+)
+def test_tools_that_share_code_are_not_taken_for_each_other(shop, by_name, safe, risky):
+    tools = vars(shop) | shop.ACTIONS | shop.ITEMS | shop.ENDPOINTS
     with Trial() as trial:
-        with pytest.raises(UsageError, match="'pause' is mock_shop:api bound to some values"):
-            trial.open.tools.watch("pause")
-        trial.open.tools.mock("mock_shop:api", when={"action": "pause"}, returns="held")
-        assert trial.run(shop.ACTIONS["pause"]) == "held"
+        trial.open.tools.mock(risky if by_name else tools[risky], returns="held")
+        assert trial.run(tools[safe]) is None
+        assert trial.tools.exclude(risky)
+        trial.open.tools.watch(safe if by_name else tools[safe])
+        assert trial.run(lambda: [tools[risky](), tools[safe]()]) == ["held", None]
+        assert trial.tools.names == [risky, safe]
+    trial.passed()
+    assert len(shop.ran) == 2
+
+
+@pytest.mark.parametrize("tool", ["post", "mock_shop:Endpoint.post"])
+def test_a_method_that_is_named_as_such_is_mocked_for_every_instance(shop, tool):
+    posts = [*shop.ENDPOINTS.values(), shop.Endpoint().post]
+    with Trial() as trial:
+        trial.open.tools.mock(tool, returns="held")
+        assert trial.run(lambda: [post() for post in posts]) == ["held"] * 3
+        assert trial.tools.names == ["post"] * 3
     trial.passed()
 
 
-def test_bound_methods_of_two_objects_are_not_taken_for_each_other(shop):
-    with Trial() as trial, pytest.raises(UsageError, match="and so is 'close_ticket'"):
-        trial.open.tools.watch("open_ticket")
+def test_an_object_that_is_made_after_the_mock_never_reaches_the_real_method(shop):
+    with Trial() as trial:
+        trial.open.tools.mock(shop.Mailer().send, returns="held")
+        assert trial.run(lambda: shop.Mailer().send("Ann", "Hi")) == "held"
+    trial.passed()
+    with Trial() as trial:
+        trial.open.tools.mock("mock_shop:drop_note")
+        trial.run(shop.Verb())
+    trial.errored("test", "may or may not be drop_note")
+    assert shop.ran == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "called", "code"),
+    [
+        ("drop_item", "ITEMS['get_item']()", None),
+        ("drop_item", "ITEMS['drop_item']()", "mock_in_child"),
+        ("drop_user", "drop_user()", "ambiguous_closure"),
+        ("lookup", "lookup(1)", "mock_in_child"),
+    ],
+)
+def test_a_childs_call_is_reported_under_the_name_that_was_given(shop, tool, called, code):
+    command = [sys.executable, "-c", f"import mock_shop; mock_shop.{called}"]
+    with Trial() as trial:
+        trial.open.tools.mock(tool, name="wipe")
+        trial.run(lambda: subprocess.run(command, capture_output=True))
+    assert (trial.fault and (trial.fault.code, trial.fault.message[:5])) == (
+        code and (code, "wipe ")
+    )
     assert trial.error is None
 
 

@@ -11,6 +11,8 @@ from itertools import islice
 from os.path import basename
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 
+from .kensa_swapping import real_code
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -47,7 +49,11 @@ def digest_of(function: FunctionType, depth: int, skipped: tuple[str, ...]) -> i
         for name, cell in zip(each.__code__.co_freevars, each.__closure__ or ())  # noqa: B905
         if name not in skipped
     ]
-    return int.from_bytes(ascii(cells).encode(), "big") % _PRIME
+    code = real_code(function.__code__)
+    # Two lambdas on one line differ in their code.
+    is_lambda = depth and code.co_name == "<lambda>"
+    body = [code.co_code, code.co_names, _described(code.co_consts, depth)] if is_lambda else []
+    return int.from_bytes(ascii([*cells, *body]).encode(), "big") % _PRIME
 
 
 def tool_of(function: FunctionType, tools: Mapping[Mark, T]) -> tuple[T | None, bool]:

@@ -96,6 +96,9 @@ def follow_load(module: CodeType, tools: Mapping[Source, Iterable[Mark]], found:
                 found(source, function if code is outer else Nested(function, code))
         pending[:] = [each for each in pending if not made[id(each[1])]]
         for source, code in recurring:
+            # Counted twice, from two places, it would seem to change at each step.
+            if id(code) in outers and not made[id(code)]:
+                continue
             for function in made_from(code, surely):
                 found(source, function)
                 counts.pop(id(code), None)  # Diverting it has changed the count.

@@ -14,6 +14,7 @@ from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.core.errors import UsageError
 from kensa.traces.dialects.tool_spans import is_python_call
 from kensa.trial.inventory import fields_of, functions_of, is_fixture, is_own_class
+from kensa.trial.mocking.bindings import Binding
 from kensa.trial.mocking.finding import Finder, code_of
 
 T = TypeVar("T")
@@ -35,10 +36,12 @@ def bound_call(finder: Finder, name: str, arguments: Any) -> Callable[[], Any]:
 
 def _function_of(name: str, finder: Finder) -> Any:
     try:
-        place = finder.find(name).places[0]
+        found = finder.find(name)
     except UsageError:
         raise UsageError("no one function of this project has that name") from None
-    if stands_for_agent(place):
+    if isinstance(found.instance, Binding):
+        raise UsageError("it is a function that is bound to values of its own")
+    if stands_for_agent(place := found.places[0]):
         raise UsageError("it is an agent, which only its framework can call")
     function = _made_from(place, finder) if isinstance(place, Nested) else place
     own_name = code_of(function).co_name

@@ -16,7 +16,8 @@ from kensa.core.errors import KensaError
 from kensa.records.trial import Fault
 from kensa.trial.inventory import own_name_of
 from kensa.trial.mocking import left_work
-from kensa.trial.mocking.finding import Finder, FoundTool, Place, code_of
+from kensa.trial.mocking.bindings import Binding
+from kensa.trial.mocking.finding import Finder, FoundTool, Instance, Place, code_of
 from kensa.trial.mocking.marks import mark_of, never_sure
 from kensa.trial.mocking.mocks import ControlledTool
 
@@ -34,11 +35,11 @@ class Diversions:
         self._finder = finder
         self._undoing = undoing
         self._report = report
-        self._tools: dict[tuple[object, str | None], ControlledTool] = {}
-        """By a function, its code or an MCP tool's name, and then by the tool object's own name."""
+        self._tools: dict[tuple[object, Instance], ControlledTool] = {}
+        """By a function, its code or an MCP tool's name, and then by which of its tools it is."""
         self._sources: dict[_Source, dict[Any, ControlledTool]] = {}
         """Each tool by its `def`, and then by its mark."""
-        self._keys: dict[tuple[Place, str | None], Key] = {}
+        self._keys: dict[tuple[Place, Instance], Key] = {}
         self._has_instances = False
         self._known_functions: list[FunctionType] = []
 
@@ -60,7 +61,7 @@ class Diversions:
     def add(self, found: FoundTool, tool: ControlledTool) -> None:
         inventory = self._finder.inventory
         self._known_functions = inventory.functions
-        self._has_instances |= found.instance is not None
+        self._has_instances |= isinstance(found.instance, str)
         if not found.places:
             self._tools[found.names[0], None] = tool
         for place in found.places:
@@ -73,7 +74,7 @@ class Diversions:
                 cache.cache_clear()
                 self._undoing.callback(cache.cache_clear)
 
-    def _divert(self, place: Place, tool: ControlledTool, instance: str | None = None) -> None:
+    def _divert(self, place: Place, tool: ControlledTool, instance: Instance = None) -> None:
         function = _function_of(place)
         self._tools[function, instance] = tool
         if isinstance(place, FunctionType):
@@ -81,14 +82,25 @@ class Diversions:
         if place not in self.places or not self.places[place].may_stop:
             self.places[place] = tool
 
-        def tool_for(_: FunctionType, args: tuple[Any, ...]) -> ControlledTool | None:
+        # The narrowest first, since a call may fit several.
+        bindings = [key for f, key in self._tools if f is function and isinstance(key, Binding)]
+        bindings.sort(key=lambda each: -each.size)
+
+        def tool_for(
+            _: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
+        ) -> ControlledTool | None:
             name = own_name_of(args[0]) if self._has_instances and args else None
-            fitting = filter(None, map(self._tools.get, ((function, name), (function, None))))
+            fits = {each: each.fits(function, args, kwargs) for each in bindings}
+            keys: list[Instance] = [*(each for each in fits if fits[each]), name, None]
+            if not any(fits.values()):
+                for each in (self._tools[function, b] for b in fits if fits[b] is None):
+                    self._doubt(each, _ambiguous_binding(each.name))
+            fitting = filter(None, (self._tools.get((function, key)) for key in keys))
             return max(fitting, key=lambda each: each.may_stop, default=None)
 
         left_work.divert(place, tool_for, self._known_functions)
 
-    def _divert_copies(self, place: Place, tool: ControlledTool, instance: str | None) -> None:
+    def _divert_copies(self, place: Place, tool: ControlledTool, instance: Instance) -> None:
         """A file may be loaded twice: under two names, as a plugin, as text, or by a reload."""
 
         def found(source: _Source, copy: Place) -> None:
@@ -103,7 +115,7 @@ class Diversions:
         objects = [*self._known_functions, *gc.get_objects()]
         source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
         if instance and self._finder.is_shared(place, instance):
-            mark = never_sure(instance)
+            mark = never_sure(instance if isinstance(instance, str) else str(hash(instance)))
         self._keys[place, instance] = source, mark
         self._sources.setdefault(source, {})[mark] = tool
         find_copies([source], objects, found)
@@ -114,18 +126,31 @@ class Diversions:
     def _divert_copy(self, source: _Source, copy: Place) -> None:
         tools = self._sources[source]
 
-        def tool_for(function: FunctionType, _: object) -> ControlledTool | None:
+        def tool_for(function: FunctionType, *_: object) -> ControlledTool | None:
             tool, is_sure = tool_of(function, tools)
             if tool and not is_sure:
-                self._report(fault := ambiguous_closure(tool.name))
-                if tool.may_stop:
-                    raise KensaError(fault.message)
+                self._doubt(tool, ambiguous_closure(tool.name))
             return tool if is_sure else None
 
         if list(tools) == [""]:
             self._divert(copy, tools[""])
         else:
             left_work.divert(copy, tool_for, self._known_functions)
+
+    def _doubt(self, tool: ControlledTool, fault: Fault) -> None:
+        self._report(fault)
+        if tool.may_stop:
+            raise KensaError(fault.message)
+
+
+def _ambiguous_binding(tool: str) -> Fault:
+    message = (
+        f"{tool} is mocked or watched, and is one of several bindings of a function. That was "
+        f"called with an object or a value that none of them had, so it may or may not be {tool}. "
+        'To control every call, give the function itself, as "module:Class.method". '
+        "Or else give the tool a `def` of its own."
+    )
+    return Fault(kind="test", code="ambiguous_closure", message=message)
 
 
 def _function_of(place: Place) -> object:

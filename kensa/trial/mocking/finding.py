@@ -6,7 +6,7 @@ import inspect
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -21,9 +21,17 @@ from kensa.trial.inventory import (
     holds,
     tool_name_of,
 )
-from kensa.trial.project_files import source_files
+from kensa.trial.mocking.bindings import (
+    Binding,
+    binding_of_name,
+    binding_of_object,
+    bounds_of,
+    names_bound,
+)
+from kensa.trial.project_files import is_own_file, source_files
 
 Place = FunctionType | Nested
+Instance = str | Binding | None
 
 _SERVES_MCP = re.compile(
     rb"^\s*(?:from|import)\s+(?:fast)?mcp\.server\b|\b(?:FastMCP|MCPServer)\(|[\"']tools/list[\"']",
@@ -45,8 +53,8 @@ class FoundTool:
     places: tuple[Place, ...]
     names: tuple[str, ...]
     """All that the model may call it, the likeliest first."""
-    instance: str | None = None
-    """If its functions are methods that other tools may share: the name of its own object."""
+    instance: Instance = None
+    """If other tools may share its functions: the name of its own object, or its bound values."""
 
 
 def code_of(place: Place) -> CodeType:
@@ -85,8 +93,8 @@ class Finder:
                     is_slip=True,
                 )
         if len(found) == 1:
-            self._refuse_shared(tool)
-            return self._with_names(found[0], tool)
+            binding = binding_of_name(tool, self.inventory)
+            return self._narrowed(self._with_names(found[0], tool), binding, tool)
         if found:
             paths = ", ".join(sorted(_path_of(each[0]) for each in found)[:_MAX_LISTED])
             raise UsageError(
@@ -102,8 +110,10 @@ class Finder:
             is_slip=bool(difflib.get_close_matches(tool, known, 1, 0.8)),
         )
 
-    def is_shared(self, method: Place, instance: str) -> bool:
-        """Whether an object of another name has this method too."""
+    def is_shared(self, method: Place, instance: str | Binding) -> bool:
+        """Whether another tool has this function too."""
+        if isinstance(instance, Binding):
+            return True
         names = self.inventory.names_of(method) if isinstance(method, FunctionType) else ()
         return any(self.inventory.own_names.get(each, instance) != instance for each in names)
 
@@ -132,22 +142,27 @@ class Finder:
             f for f in functions if f.__name__ != name and any(holds(f, g) for g in functions)
         ]
         found = [each for each in found if each[0] not in wrappers]
-        return found or [[*tool] for tool in inventory.filed.get(name, ())]
+        bound = (b for b in bounds_of(inventory.held.get(name, ())) if b.values)
+        functions = [b.function for b in bound if is_own_file(b.function.__code__.co_filename)]
+        filed = inventory.filed.get(name) or [[each] for each in dict.fromkeys(functions)]
+        return found or [[*tool] for tool in filed]
 
-    def _refuse_shared(self, name: str) -> None:
-        """To swap the code of a function that serves several tools would control them all."""
-        __tracebackhide__ = True
-        if not (rival := self.inventory.rival_of(name)):
-            return
-        functions = functions_of(self.inventory.bound[name])
-        if functions and functions[0].__name__ != name:
-            path = _path_of(functions[0])
-            raise UsageError(
-                f"{name!r} is {path} bound to some values, and so is {rival!r}, so Kensa cannot "
-                f'tell their calls apart. Give "{path}", with `when` for the arguments that differ.'
-            )
+    def _narrowed(self, found: FoundTool, binding: Binding | None, given: str | None) -> FoundTool:
+        """Without the names of other tools, which are its function bound to other values."""
+        if found.instance:
+            return found
+        like = binding.own if binding else bounds_of(found.places)
+        bound = names_bound(like, self.inventory)
+        if not binding and len(set(bound.values())) < 2:
+            return found
+        own = [name for name, bounds in bound.items() if binding and bounds & binding.own]
+        own.sort(key=lambda name: name != given)
+        function = code_of(found.places[0]).co_name
+        others = [n for n in found.names if n not in bound or n in (given, function)]
+        names = tuple(dict.fromkeys([*own, *others])) or (function,)
+        return FoundTool(found.places, names, binding)
 
-    def _of_object(self, tool: Any) -> FoundTool:
+    def _of_object(self, tool: Any, given: str | None = None) -> FoundTool:
         __tracebackhide__ = True
         functions = functions_of(tool)
         if inner := _hidden_by(tool, functions):
@@ -156,7 +171,10 @@ class Finder:
             # The model may know it by what a table or a tool object calls the wrapper.
             outer = (n for f in functions for n in self.inventory.names_of(f) if n != f.__name__)
             names = (tool_name_of(tool), *outer, *self._with_names([inner], None).names)
-            return FoundTool((inner,), tuple(dict.fromkeys(filter(None, names))))
+            found = FoundTool((inner,), tuple(dict.fromkeys(filter(None, names))))
+            binding = binding_of_object(tool, self.inventory)
+            found = self._narrowed(found, binding, given)
+            return replace(found, instance=binding and binding.under(inner))
         if not functions:
             raise UsageError(
                 f"{tool!r:.80} has no Python function that Kensa can stand in for. "
@@ -168,9 +186,10 @@ class Finder:
         if set(self.inventory.names_of(functions[0])) <= set(TOOL_METHODS):
             self.inventory.add_unreachable_tools()
         name = tool_name_of(tool.__self__ if type(tool) is MethodType else tool)
-        self._refuse_shared(name or "")
         is_its_own = name in self.inventory.own_names and functions[0].__name__ in TOOL_METHODS
-        return self._with_names([*functions], name if is_its_own else tool_name_of(tool))
+        found = self._with_names([*functions], name if is_its_own else tool_name_of(tool))
+        binding = binding_of_object(tool, self.inventory)
+        return self._narrowed(found, binding, tool_name_of(tool) or given)
 
     def _at_path(self, path: str) -> FoundTool:
         __tracebackhide__ = True
@@ -187,7 +206,7 @@ class Finder:
             raise UsageError(
                 f'Cannot find the tool {path!r}: {error}. Write it as in "shop.mail:send_email".'
             ) from error
-        return self._of_object(thing)
+        return self._of_object(thing, name)
 
     def _with_names(self, places: list[Place], given: str | None) -> FoundTool:
         first, inventory = places[0], self.inventory
@@ -201,7 +220,7 @@ class Finder:
         own = code_of(first).co_name if isinstance(first, Nested) else first.__name__
         stated = [name for name in others if name in inventory.named]
         names = [given if given in stated else None, *stated, given, *others, own]
-        unique = list(dict.fromkeys(filter(None, names)))
+        unique = sorted(dict.fromkeys(filter(None, names)), key=lambda name: name == "<lambda>")
         if "." in code_of(first).co_qualname.rpartition("<locals>.")[2]:  # A method.
             unique.sort(key=lambda name: name in TOOL_METHODS and name not in (*stated, given))
         return FoundTool(tuple(places), tuple(unique))

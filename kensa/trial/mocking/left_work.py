@@ -46,7 +46,7 @@ class _Hold:
     """Workers that were waiting for a job, which a later test may give them."""
 
 
-ToolFor = Callable[[FunctionType, tuple[Any, ...]], ControlledTool | None]
+ToolFor = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], ControlledTool | None]
 """Given the function that was called and its arguments, since one `def` may be several tools."""
 
 _holds: list[_Hold] = []
@@ -74,7 +74,7 @@ def divert(place: Place, tool_for: ToolFor, known: list[FunctionType]) -> None:
     def handle(real: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
         choose = None if has_outlived_trial() else _tools.get(key)
-        current = choose(real, args) if choose else None
+        current = choose(real, args, kwargs) if choose else None
         if _holds and (name := _held_tool(place)) and not (current and current.may_stop):
             fault = left_work(name, "thread or task")
             if Sinks.trial:

@@ -24,7 +24,8 @@ def mark_of(place: Place, name: str, objects: Iterable[object]) -> "Mark":
         return label_of(decorated)
     code = code_of(place)
     functions = {each for each in objects if type(each) is FunctionType} - {place}
-    others = [f for f in functions if f.__code__.co_name == code.co_name and code_of(f) is code]
+    namesakes = [each for each in functions if each.__code__.co_name == code.co_name]
+    others = [f for f in namesakes if code_of(f) is code or _shares_line(f, place)]
     if not others and (name == code.co_name or "<" not in code.co_qualname):
         return ""
     # A cell that the function assigns to, such as a count of its calls, says nothing of its name.
@@ -41,6 +42,13 @@ def mark_of(place: Place, name: str, objects: Iterable[object]) -> "Mark":
 def never_sure(name: str) -> "Mark":
     """For a tool that only a call's arguments could tell from others. No digest is negative."""
     return 0, (name,), -1, ()
+
+
+def _shares_line(one: FunctionType, other: FunctionType) -> bool:
+    """Whether they are two lambdas that a file and a line do not tell apart."""
+    first, second = code_of(one), code_of(other)
+    is_near = one.__globals__ is other.__globals__ and first.co_firstlineno == second.co_firstlineno
+    return is_near and first.co_name == "<lambda>" and first != second
 
 
 def _is_decorated(function: FunctionType) -> bool:

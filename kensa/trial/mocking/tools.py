@@ -206,14 +206,14 @@ class KensaTools:
         if found.places:
             # Two functions may share a name, and only one of them have a mock.
             name = next((n for n, tool in self._guarded.items() if tool is controlled), None)
-            name = name or found.names[0]
+            name = name or controlled.names[0]
             if self._guarded.setdefault(name, controlled) is not controlled:
                 name = f"{name} ({len(self._guarded)})"
                 self._guarded[name] = controlled
             deaf = self._guard.add(self._diversions.keys_of(found), name, stops=stops)
             self._renew_guard()
             if deaf:
-                self._add_fault(fault := deaf_child(found.names[0], deaf[0]))
+                self._add_fault(fault := deaf_child(controlled.name, deaf[0]))
                 raise KensaError(fault.message)
 
     def _control(self, found: FoundTool, name: str | None) -> ControlledTool:
@@ -247,7 +247,7 @@ class KensaTools:
     def _faults_in_children(self) -> list[Fault]:
         faults = self._guard.faults()
         if (programs := self._sink.connections.programs) and self._guarded:
-            files = {f.tool: f.place[0] for f in self._guard.functions.values()}
+            files = {self._recorded_as(f.tool): f.place[0] for f in self._guard.functions.values()}
             since_ns = min(self._watched[tool.names] for tool in self._guarded.values())
             faults += unguarded_children(programs, self._guard.enlisted(), files, since_ns)
         return faults

@@ -20,6 +20,17 @@ _HIDDEN_IMPORTS = re.compile(r"\b(?:importlib|runpy|__import__|exec|eval)\b")
 _START_UP_NS = 10**10
 _MAX_COMMAND_CHARS = 200
 _FINDS_TESTS = ("pytest", "unittest")
+_REFUSED = (
+    "without Kensa's guard, so it was not started. Kensa cannot guard a Python that is older than "
+    "3.8, runs as another user or under a debugger, or is in a sandbox that hides Kensa's files. "
+    "Start it without whichever of these applies."
+)
+_MISSED = (
+    "and never reported to Kensa, so the real function may have run unseen. A Python cannot report "
+    "from a PID namespace of its own (`unshare -p`, a container) or if it may not write to the "
+    "temporary folder: start it outside that sandbox. If it is in none, leave out -I, -E and -S, "
+    "and pass on PYTHONPATH and KENSA_SPOOL_MOCKS."
+)
 
 
 def deaf_child(tool: str, pid: int) -> Fault:
@@ -49,12 +60,9 @@ def unguarded_children(
         words = with_interpreter(each.arguments, each.path)
         names = [t for t, file in tools.items() if is_refused or may_import(words, file, ".")]
         if names:
-            effect = "it was not started" if is_refused else "the real function may have run unseen"
             message = (
                 f"{', '.join(names)} is mocked or watched, and `{_shown(words)}` could import it "
-                f"without Kensa's guard, so {effect}. Start that Python as the trial's user, with "
-                "Kensa's files in view, without -I, -E and -S, and with PYTHONPATH and "
-                "KENSA_SPOOL_MOCKS passed on."
+                f"{_REFUSED if is_refused else _MISSED}"
             )
             yield Fault(kind="test", code="unguarded_child", message=message)
 

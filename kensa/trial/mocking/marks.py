@@ -26,6 +26,9 @@ def mark_of(place: Place, name: str, objects: Iterable[object]) -> "Mark":
     functions = {each for each in objects if type(each) is FunctionType} - {place}
     namesakes = [each for each in functions if each.__code__.co_name == code.co_name]
     others = [f for f in namesakes if code_of(f) is code or _shares_line(f, place)]
+    if "<" not in code.co_qualname:
+        # A diverted call makes a bare copy, which an earlier trial may have left to the collector.
+        others = [f for f in others if f.__defaults__ or f.__kwdefaults__ or f.__closure__]
     if not others and (name == code.co_name or "<" not in code.co_qualname):
         return ""
     # A cell that the function assigns to, such as a count of its calls, says nothing of its name.

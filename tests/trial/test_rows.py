@@ -389,7 +389,11 @@ def test_how_text_is_compared(answer, text, contains, excludes):
         ({"format": "time"}, "10:30:00", "noon"),
         ({"format": "uri"}, "https://example.com/a", "see our site"),
         ({"format": "email"}, "ann@example.com", "ask @ann"),
-        ({"format": "uuid4"}, str(uuid.uuid4()), str(uuid.uuid5(uuid.NAMESPACE_DNS, "a"))),
+        (
+            {"format": "uuid4"},
+            str(uuid.UUID(int=7, version=4)),
+            str(uuid.uuid5(uuid.NAMESPACE_DNS, "a")),
+        ),
         ({"format": "duration"}, "P1DT2.5S", "a day"),
         ({"format": "ipvanynetwork"}, "10.0.0.0/8", "ours"),
         ({"multipleOf": 0.01}, 19.99, 19.995),

@@ -26,8 +26,8 @@ from kensa.capture.patches import Args, Kwargs, Wrapper
 from kensa.capture.threads import PoolJob
 from kensa.core import clock
 from kensa.traces.agent_call import AgentCall
-from kensa.trial.inventory import functions_named_from
 from kensa.trial.project_files import is_own_file
+from kensa.trial.tool_objects import functions_named_from
 
 # A reply holds its stream near the top. This keeps a huge result from being searched.
 _SEARCHED_VALUES = 100

@@ -99,7 +99,12 @@ class ApiTool:
     def forward(self, order):
         ran.append(self.name)
 
-API = [ApiTool("get_order"), ApiTool("delete_order"), ApiTool("ship_order")]
+class Delete(ApiTool):
+    name = "delete_order"
+
+    def __init__(self): ...
+
+API = [ApiTool("get_order"), Delete(), ApiTool("ship_order")]
 
 class Endpoint:
     def post(self):
@@ -121,7 +126,7 @@ def shop(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # What other tests have loaded is no part of this project.
     monkeypatch.setattr(
-        "kensa.trial.inventory.is_own_file", lambda file: file.startswith(str(tmp_path))
+        "kensa.trial.tool_objects.is_own_file", lambda file: file.startswith(str(tmp_path))
     )
     yield __import__("mock_shop")
     del sys.modules["mock_shop"]

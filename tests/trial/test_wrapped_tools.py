@@ -85,7 +85,7 @@ def shop(tmp_path, monkeypatch):
     monkeypatch.setattr("click.registered", None, raising=False)
     # What other tests have loaded is no part of this project.
     monkeypatch.setattr(
-        "kensa.trial.inventory.is_own_file", lambda file: file.startswith(str(tmp_path))
+        "kensa.trial.tool_objects.is_own_file", lambda file: file.startswith(str(tmp_path))
     )
     yield __import__("wrapped_shop")
     del sys.modules["wrapped_shop"]

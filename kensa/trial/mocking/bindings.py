@@ -13,7 +13,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from kensa.capture.child_startup.kensa_swapping import real_code
-from kensa.trial.inventory import Inventory, callables_of, layers_of, tool_name_of
+from kensa.trial.inventory import Inventory
+from kensa.trial.tool_objects import callables_of, layers_of, tool_name_of
 
 _PLAIN = (str, bytes, int, float, enum.Enum, type(None))
 

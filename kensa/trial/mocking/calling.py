@@ -13,9 +13,9 @@ from kensa.capture.agent_tools import stands_for_agent
 from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.core.errors import UsageError
 from kensa.traces.dialects.tool_spans import is_python_call
-from kensa.trial.inventory import fields_of, functions_of, is_fixture, is_own_class
 from kensa.trial.mocking.bindings import Binding
 from kensa.trial.mocking.finding import Finder, code_of
+from kensa.trial.tool_objects import fields_of, functions_of, is_fixture, is_own_class
 
 T = TypeVar("T")
 

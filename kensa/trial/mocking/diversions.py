@@ -14,12 +14,12 @@ from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, s
 from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.core.errors import KensaError
 from kensa.records.trial import Fault
-from kensa.trial.inventory import own_name_of
 from kensa.trial.mocking import left_work
 from kensa.trial.mocking.bindings import Binding
 from kensa.trial.mocking.finding import Finder, FoundTool, Instance, Place, code_of
 from kensa.trial.mocking.marks import mark_of, never_sure
 from kensa.trial.mocking.mocks import ControlledTool
+from kensa.trial.tool_objects import own_name_of
 
 _Source = tuple[str, str, int]
 

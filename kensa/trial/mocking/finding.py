@@ -13,14 +13,7 @@ from typing import Any
 
 from kensa.capture.child_startup.kensa_swapping import Nested, real_code
 from kensa.core.errors import UsageError
-from kensa.trial.inventory import (
-    TOOL_METHODS,
-    Inventory,
-    function_under,
-    functions_of,
-    holds,
-    tool_name_of,
-)
+from kensa.trial.inventory import Inventory
 from kensa.trial.mocking.bindings import (
     Binding,
     binding_of_name,
@@ -29,6 +22,7 @@ from kensa.trial.mocking.bindings import (
     names_bound,
 )
 from kensa.trial.project_files import is_own_file, source_files
+from kensa.trial.tool_objects import TOOL_METHODS, function_under, functions_of, holds, tool_name_of
 
 Place = FunctionType | Nested
 Instance = str | Binding | None

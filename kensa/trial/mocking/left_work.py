@@ -22,9 +22,9 @@ from kensa.capture.child_startup.kensa_swapping import Nested, diverted
 from kensa.capture.roles import current_origin
 from kensa.capture.sink import Sinks
 from kensa.trial.background_work import is_running
-from kensa.trial.inventory import fields_of
 from kensa.trial.mocking.finding import Place, code_of
 from kensa.trial.mocking.mocks import ControlledTool
+from kensa.trial.tool_objects import fields_of
 
 # Where a worker waits to be given its next job.
 _WAITING = {("queue", "get"), ("asyncio.queues", "get"), ("socketserver", "serve_forever")}

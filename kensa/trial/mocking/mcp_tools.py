@@ -15,8 +15,8 @@ from kensa.traces.calls import MOCKED
 from kensa.traces.offers import offered_in
 from kensa.traces.tool_names import ToolName, has_prefix, mcp_tool, tool_name
 from kensa.trial.filters import brief
-from kensa.trial.inventory import TOOL_METHODS
 from kensa.trial.mocking.mocks import ControlledTool, Mock
+from kensa.trial.tool_objects import TOOL_METHODS
 from kensa.wire import mcp
 from kensa.wire.failures import describe
 from kensa.wire.instructions import offer_of

@@ -20,7 +20,7 @@ from kensa.core.jsonable import jsonable
 from kensa.records.trial import Fault
 from kensa.traces.calls import CONTROLLED, MOCKED, RECORDED
 from kensa.trial.filters import brief, differences
-from kensa.trial.inventory import TOOL_METHODS, tool_name_of
+from kensa.trial.tool_objects import TOOL_METHODS, tool_name_of
 from kensa.wire.shapes import Json
 
 _NAME = "gen_ai.tool.name"

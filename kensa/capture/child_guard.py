@@ -32,7 +32,7 @@ from kensa.capture.child_startup.kensa_commands import (
     with_interpreter,
 )
 from kensa.capture.child_startup.kensa_copies import is_file
-from kensa.capture.child_startup.kensa_guard import FORKED, FROM_TEXT, Guard, identity
+from kensa.capture.child_startup.kensa_guard import FORKED, FROM_TEXT, NOTE_LOST, Guard, identity
 from kensa.capture.children import Note
 from kensa.core import clock
 from kensa.core.files import encode
@@ -243,6 +243,8 @@ class ChildGuard:
                 faults.append(left_work(text, "process"))
             elif kind == "called":
                 faults.append(_refused(self.recorded_as(text)))
+        if self.functions and self._notes.exists() and self._notes.stat().st_mode & NOTE_LOST:
+            faults.insert(0, _NOTE_LOST)
         return faults
 
     def close(self, left_running: Iterable[int]) -> None:
@@ -351,6 +353,14 @@ def left_work(tool: str, kind: str) -> Fault:
         f"for the agent's work, mock {tool} in this test too, or give each trial its own process."
     )
     return Fault(kind="test", code="call_from_left_work", message=message)
+
+
+_NOTE_LOST = Fault(
+    kind="test",
+    code="unguarded_child",
+    message="A child called a mocked or watched tool, and could not write that down for Kensa. "
+    "During evals, lift the child's limit on the size or number of its files.",
+)
 
 
 def ambiguous_closure(tool: str) -> Fault:

@@ -67,6 +67,14 @@ def test_audited_is_watched(kensa_tools, kensa_trace):
     assert audited("print(shop['lookup'](7))") == "7\\n"
     assert kensa_trace.tools.include("lookup")
 
+def limited(limit, tool):
+    code = f"import resource as r, shop; r.setrlimit(r.{limit}, (0, 0)); shop.{tool}(1)"
+    run([PYTHON, "-c", code], stdout=-1, stderr=-1)
+
+def test_no_writes(kensa_tools): kensa_tools.watch("lookup"); limited("RLIMIT_FSIZE", "lookup")
+def test_no_files(mocked): limited("RLIMIT_NOFILE", "answer")
+def test_limited_and_calls_none(mocked): limited("RLIMIT_FSIZE", "__name__.count(''), abs")
+
 def test_own_threading(mocked): run([PYTHON, "own/main.py"])
 
 def by_script(line, **options):
@@ -162,6 +170,8 @@ def test_a_python_that_ignores_its_variables_is_guarded_too(project):
     refused += ["script_has_own_site", "options_end", "audited", "audited_grandchild"]
     assert outcomes(project, ISOLATED) == dict.fromkeys(refused, "mock_in_child") | {
         "in_a_debugger": "unguarded_child",
+        "no_writes": "unguarded_child",
+        "no_files": "unguarded_child",
         "unread_in_a_debugger": "unguarded_child",
     }
     assert notes(project) == []

@@ -12,7 +12,7 @@ import os
 import sys
 from io import FileIO
 from marshal import dumps, loads
-from os import access, close, fsdecode, getpid, getppid, mkdir, readlink, write
+from os import access, chmod, close, fsdecode, getpid, getppid, mkdir, readlink, write
 from os import open as open_descriptor
 from os.path import dirname, normpath
 from time import perf_counter_ns
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from .kensa_closures import Mark
     from .kensa_copies import Source
 
+NOTE_LOST = 0o100
+"""In the mode of the file of notes, if a child could not note a call there."""
 FORKED = "*"
 """In the record of a fork of the trial, in place of all the files that the trial had loaded."""
 FROM_TEXT = "<"
@@ -110,17 +112,26 @@ class Guard:
         if self._loaded:  # The trial may have looked for children before this one had a record.
             self._on_signal()
 
-    def _append(self, suffix: str, line: str, flags: int = 0) -> None:
+    def _append(self, suffix: str, line: str, flags: int = 0) -> bool:
+        data = f"{line}\n".encode("utf-8", "surrogateescape")
         try:
             descriptor = open_descriptor(
                 self._path + suffix, os.O_WRONLY | os.O_APPEND | flags, 0o600
             )
             try:
-                write(descriptor, f"{line}\n".encode("utf-8", "surrogateescape"))
+                return write(descriptor, data) == len(data)
             finally:
                 close(descriptor)
         except OSError:  # This process is confined, or the trial is over.
-            pass
+            return False
+
+    def _note_call(self, line: str) -> None:
+        """A sandbox that may write to no file, or open none, can still change a file's mode."""
+        if not self._append(".notes", line):
+            try:  # noqa: SIM105
+                chmod(self._path + ".notes", 0o600 | NOTE_LOST)
+            except OSError:
+                pass
 
     def _tools(self) -> dict[Source, dict[Mark, tuple[str, bool]]]:
         """By function, then by its mark: the tool, and whether a call must be stopped now."""
@@ -200,7 +211,7 @@ class Guard:
             found, is_sure = tool_of(real, self._tools().get(source, {}))
             tool, stops = found or ("", False)
             if stops or not is_sure:
-                self._append(".notes", f"{'called' if is_sure else 'unsure'} {tool}")
+                self._note_call(f"{'called' if is_sure else 'unsure'} {tool}")
             if stops:
                 # A built-in class: a pool hangs on an error that its parent cannot unpickle.
                 raise RuntimeError(f"{tool} is mocked by the trial that started this process.")
@@ -219,7 +230,7 @@ class Guard:
             for name, value in list(self._variables)
             if value.strip().replace("\\", "").encode("utf-8", "surrogatepass") in data
         ]
-        self._append(".notes", f"ran {dumps(call, 2).hex()}")
+        self._note_call(f"ran {dumps(call, 2).hex()}")
 
 
 def _commands() -> Any:

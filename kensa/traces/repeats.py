@@ -17,8 +17,8 @@ class Deed(NamedTuple):
     what: str
     detail: str
     agents: list[str]
+    status: str = ""
     result: str = ""
-    """Of a call, if the agent went on to act on it."""
 
     def __str__(self) -> str:
         return f"{self.what} {clip(self.detail, _MAX_QUOTE_CHARS)}"
@@ -28,10 +28,11 @@ def replies_in(steps: Sequence[Step]) -> list[Step]:
     return [step for step in steps if step.kind == "model" and step.status == "ok"]
 
 
-def not_repeated(earlier: Sequence[Step], later: Sequence[Step]) -> Deed | None:
+def not_repeated(earlier: Sequence[Step], later: Sequence[Step], *, by_result: bool) -> Deed | None:
     """With None, whatever checked the later attempt has seen all that the earlier one did.
 
-    That leaves out what it did about the provider's failure: see `calls_after_failure`.
+    That leaves out what it did after the provider's failure. With `by_result`, a call that the
+    agent acted on must also have given the same.
     """
     # After the same replies, only such details as an id or a temporary path can differ.
     is_led = 0 < len(replies_in(earlier)) <= sum(step.replayed for step in replies_in(later))
@@ -40,24 +41,22 @@ def not_repeated(earlier: Sequence[Step], later: Sequence[Step]) -> Deed | None:
         if is_led:  # Tools that run side by side may start in another order.
             same = next((each for each in again if each.what == deed.what), None)
         else:
-            is_same = again and again[0][:3] == deed[:3]
-            is_same = is_same and (deed is deeds[-1] or again[0].result == deed.result)
-            same = again[0] if is_same else None
+            compared = 3 if deed is deeds[-1] else 5 if by_result else 4
+            same = next((each for each in again[:1] if each[:compared] == deed[:compared]), None)
         if same is None:
             return deed
         again.remove(same)
     return None
 
 
-def calls_after_failure(steps: Sequence[Step]) -> list[Step]:
-    """Such as an error handler's, which a retry that meets no failure does not make."""
-    return [step for step in steps[_end_of_failure(steps) :] if step.kind == "tool"]
-
-
 def _end_of_failure(steps: Sequence[Step]) -> int:
-    """The place after the last model call if that failed, and else the end."""
-    last = max((n for n, step in enumerate(steps) if step.kind == "model"), default=None)
-    return last + 1 if last is not None and steps[last].status == "error" else len(steps)
+    """The place after the first failed call that its model did not answer next, or the end."""
+    calls = [(n, step) for n, step in enumerate(steps) if step.kind == "model"]
+    for at, (place, step) in enumerate(calls):
+        answered = (each.name for _, each in calls[at:] if each.status != "error")
+        if step.status == "error" and next(answered, None) != step.name:
+            return place + 1
+    return len(steps)
 
 
 def _deeds(steps: Sequence[Step]) -> list[Deed]:
@@ -78,4 +77,4 @@ def _deeds(steps: Sequence[Step]) -> list[Deed]:
 
 def _call(brief: Brief, agents: list[str]) -> Deed:
     said = f"called {brief.name} with"
-    return Deed(said, spelling(brief.arguments), agents, spelling(brief.result))
+    return Deed(said, spelling(brief.arguments), agents, brief.status, spelling(brief.result))

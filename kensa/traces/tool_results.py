@@ -35,6 +35,8 @@ _OPENS_WITH_ERROR = re.compile(
         |(?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?:[:(]|\s*$)
         |Traceback\ \(most\ recent\ call\ last\)
         |An\ (?:unexpected\ )?(?:error|exception)\ (?:has\ )?occurred  # The OpenAI Agents SDK.
+        |(?i:(?:the\ )?tool\ (?:\S+\ ){0,2}failed\b|failed\ to\ (?:run|execute|call)\b
+            |(?:sorry,\ )?something\ went\ wrong\b)
         |MCP\ error\ -?\d+\b
         |Unknown\ tool:  # Strands.
     )""",

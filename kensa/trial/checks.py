@@ -68,6 +68,9 @@ class CheckLog:
         self.reliances = 0
         self.absent: set[Name] = set()
         """The tools of which an answer said that there were no further calls."""
+        self.has_read_results = False
+        self.found_failed_call = False
+        """Whether the latest search was for a call with the status `error`, and found one."""
         self.unfounded: list[Fault] = []
         """Why an answer proves nothing. That forbids a pass, and leaves a failure as it is."""
         self.comparison: tuple[str, Any, Any] | None = None

@@ -41,6 +41,7 @@ from kensa.trial.outcome import Outcome, decide
 from kensa.trial.provider_faults import (
     failed_last_call,
     fault_of_span,
+    never_answered,
     provider_fault,
     swallowed_fault,
 )
@@ -173,6 +174,8 @@ class TrialContext:
         if not _is_a(error, "AssertionError", "Failed"):
             return Outcome("error", error=error)
         check, is_proven = self.checks.explain(error)
+        if self.checks.found_failed_call and (self._lost_attempts or self._swallowed()):
+            is_proven = False  # The provider or the retry may be why that tool failed.
         return Outcome("fail", error=error, check=check, is_proven=is_proven)
 
     def compared(self, operator: str, left: object, right: object) -> None:
@@ -219,7 +222,7 @@ class TrialContext:
             faults.append(Fault(kind="trace", code="unfinished_run", message=NEVER_AWAITED))
         idle = list(self._what_did_nothing()) if self._is_over and not self.stand_in else []
         outcome = decide(phases, faults, self._warnings if self.settings.strict else {}, idle)
-        misled = misled_fault(outcome, self.sink)
+        misled = misled_fault(outcome, self._lost_attempts, self.checks)
         return Outcome.of(misled, outcome.error) if misled else outcome
 
     def close(self) -> Evidence:
@@ -299,7 +302,9 @@ class TrialContext:
     def _swallowed(self) -> Fault | None:
         if self._marker.allow_provider_errors:
             return None
-        failed = failed_last_call(self.checks.snapshot().totals, self.sink.ownership.runs)
+        totals = self.checks.snapshot().totals
+        failed = failed_last_call(totals, self.sink.ownership.runs)
+        failed = failed or never_answered(totals, self.sink.log.sent)
         return swallowed_fault(failed) if failed else None
 
     def _review(self) -> None:

@@ -101,6 +101,9 @@ class KnownTools:
         tools = (each for each in self._recorded | watched if self.fits(name, tool_name(each)))
         return any(each in watched or self.leaves_span(each) for each in tools)
 
+    def is_loaded(self, function: str) -> bool:
+        return function in self._inventory.called
+
     def leaves_span(self, name: str) -> bool:
         """Whether each run of a tool of that name would."""
         return name in self._observed or self.is_decorated(name)
@@ -195,6 +198,8 @@ class KnownTools:
         text, pattern = spelt(name), pattern_of(name)
         near = list(near_patterns(name))
         for tool in self._called:
+            if pattern and tool.bare in self.sources.functions and self._is_defined(name):
+                continue  # Each has a function of its own.
             is_elsewhere = tool.server is not None and "__" in text and tool.server not in text
             if isinstance(name, str) and is_regex_for(name, tool.written):
                 cure = f"Only `*` is special in text. In Python, write re.compile({text!r})."

@@ -1,5 +1,7 @@
 """Tells a model API's failure from the agent's own, whether it was raised or swallowed."""
 
+from collections.abc import Mapping, Sequence
+
 from kensa.capture.model_request import CUT_OFF, RETRY_AFTER_S, STATUS
 from kensa.core.text import clip
 from kensa.records.span import Span
@@ -57,6 +59,28 @@ def failed_last_call(totals: Totals, runs: list[AgentCall]) -> Span | None:
     return None
 
 
+def never_answered(totals: Totals, sent: Mapping[str, Sequence[str]]) -> Span | None:
+    """A request that the provider could not serve just then, and that the agent did without.
+
+    A tool's own request is such: the loop tells the model of the error, and goes on.
+    `sent` has the messages of each captured request.
+    """
+    calls, spans = totals.calls, {span.span_id: span for span in totals.spans}
+    for failed in (*calls.rejected, *(turn for turn in calls.turns if turn.error)):
+        span = spans[failed.span_ids[0]]
+        if not (fault := fault_of_span(span)) or fault.remedy != "retry":
+            continue
+        if span.attributes.get("gen_ai.operation.name") == "embeddings":
+            again = calls.embeddings
+        elif asked := sent.get(span.span_id):  # It may go to another model, or say more.
+            again = [t for t in calls.turns if asked[-1] in sent.get(t.span_ids[0], asked)]
+        else:
+            continue
+        if not any(_follows(each, failed) for each in again):
+            return span
+    return None
+
+
 def fault_of_span(span: Span) -> Fault | None:
     """None for a failure that is the agent's own doing, such as a malformed request."""
     attributes = span.attributes
@@ -77,7 +101,7 @@ def swallowed_fault(span: Span) -> Fault:
         kind="provider",
         code="swallowed_failure",
         message=(
-            f"The agent's last model call failed and it answered anyway, so it was not tested. "
+            f"A model call of the agent's failed and it answered anyway, so it was not tested. "
             f"{said} To test that path, mark the test allow_provider_errors=True."
         ),
         remedy=cause.remedy if cause else None,

@@ -268,6 +268,7 @@ class Tools:
         return query.calls, query.caveat()
 
     def _with_turns(self, calls: list[ToolCall]) -> list[ToolCall]:
+        self._checks.has_read_results |= bool(calls)
         turns = Turns(self._checks.sink.ownership.runs)
         placed = (replace(call, turn=call.turn or turns.at(call.start_ns)) for call in calls)
         return self._checks.reading(_Calls(placed))

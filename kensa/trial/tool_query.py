@@ -44,6 +44,7 @@ class ToolQuery:
     ) -> None:
         """`about` are the tools that the check names, if it names any."""
         self._checks = checks
+        checks.found_failed_call = False
         self._check = f"executed.{check}" if only_executed else check
         self._question = f"{scope}tools.{self._check}{given}"
         self._about = about
@@ -178,6 +179,8 @@ class ToolQuery:
             slips.append(self._arguments.result_slip(wanted.name, spelt_out(wanted.result)))
         for code, problem in filter(None, slips):
             self._checks.refuse(code, f"{self._question} {problem}")
+        for name in () if self._checks.is_trusted else filter(self._written.is_for_code, names):
+            self._checks.doubt("unwatched_function", f"{self._question} {_for_code(spelt(name))}")
         for code, problem in self.known.doubts(names):
             self._checks.warn(code, f"{self._question} {problem}")
 
@@ -257,6 +260,8 @@ class ToolQuery:
             elif not (missing := wanted.unrecorded(as_it_ran(call), may_have_run=may_have_run)):
                 found.append(call)
             doubt = doubt or (_unknown(missing, call) if missing else "")
+        self._checks.has_read_results |= wanted.result is not UNSET
+        self._checks.found_failed_call = bool(found) and wanted.status == "error"
         return found, doubt
 
     @property
@@ -337,6 +342,14 @@ def _only_written(written: Written, is_managed_agent: bool) -> str:
         f"{said} Add `kensa_tools.watch({name})` before case.run, or `watch: [{name}]` to its row. "
         "If the tool is in another process, check what was written instead. If the agent runs no "
         "such text, mark the test trust_trace=True."
+    )
+
+
+def _for_code(name: str) -> str:
+    return (
+        f"proves nothing. The project's own code calls {name}, and the model was not told of it, "
+        f"so a call would leave no trace. Add `kensa_tools.watch({json.dumps(name)})` before "
+        f"case.run, or `watch: [{name}]` to the row."
     )
 
 

@@ -21,6 +21,9 @@ class Uses:
     """What the project's source does with one of its functions."""
 
     is_used: bool = False
+    is_called: bool = False
+    is_spelt_out: bool = False
+    """Whether its name is a text there, as it is where a model's words choose the function."""
     titles: set[str] = field(default_factory=set)
     """The names that a decorator, a table or a framework's call gives it."""
     callers: set[str] = field(default_factory=set)
@@ -69,7 +72,9 @@ def _note_use(node: ast.AST, function: str, uses: Uses) -> None:
     def is_it(each: ast.AST) -> bool:
         return function in (getattr(each, "id", None), getattr(each, "attr", None))
 
-    uses.is_used |= is_it(node) or _text_of(node) == function
+    uses.is_spelt_out |= _text_of(node) == function
+    uses.is_used |= is_it(node) or uses.is_spelt_out
+    uses.is_called |= isinstance(node, ast.Call) and is_it(node.func)
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == function:
             uses.titles.update(title for each in node.decorator_list for title in _titles(each))

@@ -11,6 +11,7 @@ from kensa.traces.answers import texts_in
 from kensa.traces.dialects.conversation import offered_tools
 from kensa.traces.dialects.values import parsed
 from kensa.traces.prompts import SYSTEM_ROLES, said_in
+from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.traces.tool_names import (
     Name,
     pattern_of,
@@ -76,6 +77,18 @@ class WrittenTools:
         return [
             turn.text for turn in self._known.calls.turns if turn.text and writes_call(turn.text)
         ]
+
+    def is_for_code(self, name: Name) -> bool:
+        """Whether only the agent's own code could call it, as after a model has named an intent."""
+        known = self._known
+        if not isinstance(name, str) or not known.calls.turns or known.is_instrumented(name):
+            return False
+        if not all(OUTPUT_TOOL.fullmatch(tool.bare) for tool in known.offers):
+            return False
+        if name not in known.sources.functions or name in self._told:
+            return False
+        uses = known.sources.uses_of(name)
+        return uses.is_called and not uses.is_spelt_out and known.is_loaded(name)
 
     def is_managed_agent(self, name: str) -> bool:
         """smolagents lists one to the model as a function, though it has none."""

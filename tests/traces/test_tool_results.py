@@ -19,6 +19,10 @@ FAILED = [
     "[ERROR] down",
     "<tool_use_error>No</tool_use_error>",
     "Tool error: down",
+    "Tool lookup_order failed: down",
+    "Tool execution failed: down",
+    "Failed to run lookup_order: down",
+    "Sorry, something went wrong: down",
     "Error executing tool refund: down",
     "Error code: 500",
     "sqlite3.OperationalError: no such table",
@@ -34,6 +38,7 @@ WORKED = [
     *({"error": None}, {"errors": []}, {"error": False}, {"error_code": 0}, {"error": "none"}),
     {"log": {"error": "an old one"}},
     {"error_rate": 0.2},
+    *("Failed to deliver twice, says the courier.", "The tool kit that we sent failed its test."),
     *("Error rate is 2%", "Errors: 0", "No error: all is well", "Exceptions apply to boots."),
 ]
 

@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from fake_pool import FakePool, evaluate
+from kensa import record_tool_call
 from kensa.records.trial import Fault, Step
 from kensa.traces.repeats import not_repeated
 from made_runs import answer, tool, trial
@@ -49,12 +50,14 @@ def steps(*words):
         ([tool("ask", "no"), "pay"], [tool("ask", "yes"), "pay"], "called ask with {}"),
         (["pay", tool("ask", "no")], ["pay", tool("ask", "yes")], None),
         ([SAID, "ask", FAILED, "page"], [SERVED, "ask", SAID], None),
+        ([SAID, "ask", replace(FAILED, name="embedder"), SAID, "page"], [SERVED, "ask"], None),
+        ([FAILED, SAID, "pay"], [SAID], "called pay with {}"),
         ([SAID, "pay", "pay"], [SERVED, "pay"], "called pay with {}"),
         ([SAID, "ask", SAID, "pay"], [SERVED, "pay", SAID, "ask"], "called ask with {}"),
     ],
 )
 def test_a_retry_stands_for_a_lost_attempt_only_if_it_did_the_same(lost, retry, missing):
-    found = not_repeated(steps(*lost), steps(*retry))
+    found = not_repeated(steps(*lost), steps(*retry), by_result=True)
     assert (found and str(found)) == missing
 
 
@@ -73,6 +76,42 @@ def test_an_error_handlers_call_counts_only_if_a_check_is_about_its_tool(banned,
         retry.run(uses("reply"))
         assert retry.tools.exclude(banned)
     assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
+
+
+def bans_reply(tools):
+    assert tools.exclude("reply")
+
+
+def searching(found):
+    return lambda: (record_tool_call("search")(lambda: found)(), uses("reply")())
+
+
+@pytest.mark.parametrize(
+    ("found", "check", "ending"),
+    [
+        ("B", lambda tools: tools.exclude("wire"), "pass"),
+        ("B", lambda tools: not tools.called("search", result="A"), "lost_attempt"),
+        ("B", lambda tools: tools.calls, "lost_attempt"),
+        ("A", lambda tools: tools.calls, "pass"),
+        ("A", lambda tools: tools.include("wire"), "fail"),
+        ("Done already.", lambda tools: tools.include("wire"), "lost_attempt"),
+        ("Done already.", bans_reply, "fail"),
+    ],
+)
+def test_a_tools_new_result_counts_where_the_verdict_may_rest_on_it(found, check, ending):
+    with Trial() as lost:
+        lost.run(searching("A"))
+    with Trial(lost_attempts=[lost.evidence.steps]) as retry:
+        retry.run(searching(found))
+        assert check(retry.tools)
+    assert (retry.fault.code if retry.fault else retry.outcome.status) == ending
+
+
+def test_a_forbidden_call_that_was_not_repeated_is_named_first():
+    with Trial(lost_attempts=[[tool("search"), tool("pay", usd=5)]]) as retry:
+        retry.run(uses("reply"))
+        assert retry.tools.exclude("pay")
+    retry.errored("trace", 'called pay with {"usd": 5}. The retry did not')
 
 
 def going_on(model, first, then):

@@ -1,11 +1,14 @@
 """Checks that look right, and would pass whatever the agent did."""
 
+import contextlib
 import multiprocessing.pool
 import queue
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
 from opentelemetry import trace
 
@@ -154,6 +157,98 @@ def test_a_daemon_timer_is_late_work_unless_it_is_upkeep(monkeypatch, make, endi
         assert trial.tools.exclude("refund")
     timer.cancel()
     assert (trial.fault and trial.fault.code) == ending
+
+
+@pytest.mark.parametrize(
+    ("kind", "then", "status", "ending"),
+    [
+        ("embedding", "nothing", 429, "swallowed_failure"),
+        ("chat", "nothing", 503, "swallowed_failure"),
+        ("embedding", "again", 429, None),
+        ("chat", "again", 429, None),
+        ("chat", "nothing", 400, "fail"),
+    ],
+)
+def test_a_tools_own_request_that_was_throttled_is_no_verdict(model, kind, then, status, ending):
+    client = model.client(max_retries=0)
+
+    def request(name):
+        if kind == "chat":
+            return ask(client, "Sum this up.", model=name)
+        return client.embeddings.create(model=name, input="Lamps")
+
+    @record_tool_call
+    def search_all():
+        try:
+            request("busy")
+        except openai.APIError:
+            if then == "nothing":
+                raise
+            request("other")
+
+    def agent():
+        with contextlib.suppress(openai.APIError):
+            search_all()
+        return ask(client, "Say sorry.")
+
+    model.script = lambda sent: Reply(status=status) if sent.model == "busy" else "Fine."
+    with Trial() as trial:
+        trial.run(agent)
+        assert not trial.tools.called("search_all", status="error")
+    assert (trial.fault.code if trial.fault else trial.error and "fail") == ending
+    assert not trial.fault or trial.fault.remedy == "retry"
+
+
+ROUTER = """
+def pay_back(): ...
+def pay_out(): ...
+def can_pay_back(): ...
+def unused_payment(): ...
+
+def route(intent):
+    if intent == "money":
+        pay_back()
+    if intent == "pay_out":
+        pay_out()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "is_watched", "ending"),
+    [
+        ("pay_back", "Hi", False, "unwatched_function"),
+        ("pay_back", "Hi", True, None),
+        ("pay_back", "You may use pay_back.", False, None),
+        ("pay_out", "Hi", False, None),
+        ("unused_payment", "Hi", False, None),
+    ],
+)
+def test_a_function_that_only_code_could_call_must_be_watched(
+    model, router, name, said, is_watched, ending
+):
+    model.script = lambda request: '{"intent": "other"}'
+    with Trial() as trial:
+        if is_watched:
+            trial.open.tools.watch(router.pay_back)
+        trial.run(lambda: ask(model.client(), said))
+        assert trial.tools.exclude(name)
+    assert (trial.error, trial.fault and trial.fault.code) == (None, ending)
+
+
+def test_a_pattern_for_one_function_is_no_slip_for_another(router):
+    with Trial() as trial:
+        trial.run(record_tool_call(router.can_pay_back))
+        assert trial.tools.exclude("pay_*")
+    trial.passed()
+
+
+@pytest.fixture
+def router(tmp_path, monkeypatch):
+    (tmp_path / "intent_router.py").write_text(ROUTER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    yield __import__("intent_router")
+    del sys.modules["intent_router"]
 
 
 def test_a_false_check_with_no_assert_fails():

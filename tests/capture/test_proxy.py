@@ -308,7 +308,7 @@ def test_a_stream_arrives_as_it_is_sent_and_breaks_as_it_broke(secure):
     for _ in ("live", "replayed"):
         with Trial(gateway=True, recording=recording) as trial:
             trial.run(talk)
-        trial.errored("provider", "could not be reached")
+        trial.errored("provider", "its reply broke off")
         recording = trial.recording
     assert len(secure.log) == 1
 

@@ -1,6 +1,7 @@
 """Turns whatever a test calls a tool into the functions that run for it."""
 
 import difflib
+import gc
 import importlib
 import inspect
 import os
@@ -75,6 +76,7 @@ class Finder:
         if is_defined := not found and may_import and _import_definer(tool):
             found = self._named(tool)
         if not found:
+            gc.collect()  # An earlier test's tools are not those that this agent will make.
             self.inventory.add_unreachable_tools()
             found = self._named(tool)
         if not found and is_defined:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import gc
 import sys
+from _operator import attrgetter, is_
 from io import FileIO
+from itertools import compress, repeat
 from os import getcwd
 from os.path import basename, isabs, isfile, islink, join, realpath
 from types import CodeType, FrameType, FunctionType
@@ -45,17 +47,20 @@ def is_file(path: str, real: str) -> bool:
     return is_likely and realpath(absolute(path)) == real
 
 
-def find_copies(sources: Iterable[Source], objects: Iterable[object], found: Found) -> None:
-    functions = {each for each in objects if type(each) is FunctionType}
-    files = {each.__code__.co_filename for each in functions}
+def related_to(source: Source, objects: list[object]) -> list[FunctionType]:
+    """The functions in its file, and those that have its name or that of one around it."""
+    # There may be millions of objects, and each look at a function's code calls the audit hooks.
+    kinds = map(is_, map(type, objects), repeat(FunctionType))
+    functions: list[Any] = list(dict.fromkeys(compress(objects, kinds)))
+    codes = list(map(attrgetter("__code__"), functions))
+    same = {file for file in {code.co_filename for code in codes} if is_file(file, source[0])}
+    names = source[1].split(".")
+    return list(compress(functions, (c.co_filename in same or c.co_name in names for c in codes)))
+
+
+def find_copies(sources: Iterable[Source], objects: list[Any], found: Found) -> None:
     for source in sources:
-        same = {file for file in files if is_file(file, source[0])}
-        names = source[1].split(".")
-        own = [
-            (f, real_code(f.__code__))
-            for f in functions
-            if f.__code__.co_filename in same or f.__code__.co_name in names
-        ]
+        own = [(each, real_code(each.__code__)) for each in related_to(source, objects)]
         wanted = _defining(source, [code for _, code in own])
         for function, outer in own:
             for code in _within(outer):

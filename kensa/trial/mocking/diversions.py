@@ -10,7 +10,7 @@ from typing import Any
 
 from kensa.capture.child_guard import Key, ambiguous_closure
 from kensa.capture.child_startup.kensa_closures import tool_of
-from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, source_of
+from kensa.capture.child_startup.kensa_copies import find_copies, follow_load, related_to, source_of
 from kensa.capture.child_startup.kensa_swapping import Nested
 from kensa.core.errors import KensaError
 from kensa.records.trial import Fault
@@ -112,8 +112,9 @@ class Diversions:
             _hear_loads()
             _on_load.append(self._follow_load)
             self._undoing.callback(_on_load.remove, self._follow_load)
-        objects = [*self._known_functions, *gc.get_objects()]
-        source, mark = source_of(code_of(place)), mark_of(place, tool.names[0], objects)
+        source = source_of(code_of(place))
+        objects = related_to(source, [*self._known_functions, *gc.get_objects()])
+        mark = mark_of(place, tool.names[0], objects)
         if instance and self._finder.is_shared(place, instance):
             mark = never_sure(instance if isinstance(instance, str) else str(hash(instance)))
         self._keys[place, instance] = source, mark

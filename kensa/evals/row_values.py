@@ -16,7 +16,7 @@ from kensa.tables.yaml_rows import yaml_value
 from kensa.trial.filters import STATUSES
 
 CHECKS = Checks.__struct_fields__
-SETTINGS: tuple[str, ...] = (
+SETTINGS = (
     "checks",
     "trials",
     "min_pass_rate",
@@ -25,10 +25,10 @@ SETTINGS: tuple[str, ...] = (
     "mocks",
     "user",
     "workspace",
+    "watch",
 )
-SETTINGS += ("watch",)
 
-_TOOL_LISTS: tuple[str, ...] = (
+_TOOL_LISTS = (
     "include",
     "exclude",
     "order",
@@ -36,8 +36,8 @@ _TOOL_LISTS: tuple[str, ...] = (
     "exclude_commands",
     "skills",
     "changed",
+    "watch",
 )
-_TOOL_LISTS += ("watch",)
 _TEXT_LISTS = ("output_contains", "output_excludes", "output_matches", "judge", "run")
 _SHAPES_NEXT_LINE = re.compile(
     r"^(?:(?:cd|export|source|set|\.) [^&;]*|\w+=\S*)$|<<-? ?['\"]?[A-Z]|\\$"

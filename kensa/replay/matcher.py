@@ -91,12 +91,14 @@ class Matcher:
                     break
                 difference = difference or unlike
             else:
-                if (nearest := self._but_for_ids(actor, path, masked)) is not None:
-                    place, fields = nearest, self._fields(actor, path, masked)
+                fields = self._fields(actor, path, masked)
+                sent = self._reader.ignoring(self.fresh.as_recorded(fields))
+                if (nearest := self._but_for_ids(actor, sent)) is not None:
+                    place = nearest
                 elif difference:
                     return miss(code="differs", differences=[difference])
                 else:
-                    return self._nearest(miss(code="not_recorded"), self._key(actor, path, masked))
+                    return self._nearest(miss(code="not_recorded"), sent)
             exchange = self._recording[place]
             del self._unserved[place]
             if place in self._withheld:
@@ -126,10 +128,9 @@ class Matcher:
             if old == key or same_once_masked(old, key_as_recorded):
                 yield place, fields
 
-    def _but_for_ids(self, actor: Actor, path: str, masked: str) -> int | None:
+    def _but_for_ids(self, actor: Actor, sent: Fields) -> int | None:
         if not self._learns_ids or actor == "judge":
             return None
-        sent = self._key(actor, path, masked)
         for place, old in itertools.islice(self._waiting(actor), _CANDIDATES):
             if [name for name, _ in old] != [name for name, _ in sent]:
                 continue
@@ -139,9 +140,6 @@ class Matcher:
                     self.fresh.learn_by(list(map(re.compile, patterns)), before, after)
                 return place
         return None
-
-    def _key(self, actor: Actor, path: str, masked: str) -> Fields:
-        return self._reader.ignoring(self.fresh.as_recorded(self._fields(actor, path, masked)))
 
     def _waiting(self, actor: Actor) -> Iterator[tuple[int, Fields]]:
         for place, key in self._unserved.items():

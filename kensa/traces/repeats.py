@@ -1,6 +1,7 @@
 """Tells whether one attempt at a trial did again what another had done."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from kensa.core.text import clip
@@ -41,8 +42,12 @@ def not_repeated(earlier: Sequence[Step], later: Sequence[Step], *, by_result: b
         if is_led:  # Tools that run side by side may start in another order.
             same = next((each for each in again if each.what == deed.what), None)
         else:
-            compared = 3 if deed is deeds[-1] else 5 if by_result else 4
-            same = next((each for each in again[:1] if each[:compared] == deed[:compared]), None)
+            # Nothing was done about the last one's ending, so that may differ.
+            ending = ("status", "result") if by_result else ("status",)
+            compared = attrgetter(
+                "what", "detail", "agents", *(() if deed is deeds[-1] else ending)
+            )
+            same = next((each for each in again[:1] if compared(each) == compared(deed)), None)
         if same is None:
             return deed
         again.remove(same)

@@ -44,7 +44,7 @@ def provider_fault(error: BaseException, failed: Span | None = None) -> Fault | 
 def failed_last_call(totals: Totals, runs: list[AgentCall]) -> Span | None:
     """A failed model call after which, in its own `case.run`, no other succeeded."""
     calls = totals.calls
-    failed = [*calls.rejected, *(turn for turn in calls.turns if turn.error)]
+    failed = _failed_calls(totals)
     if not failed:
         return None
     spans = {span.span_id: span for span in totals.spans}
@@ -65,8 +65,10 @@ def never_answered(totals: Totals, sent: Mapping[str, Sequence[str]]) -> Span | 
     A tool's own request is such: the loop tells the model of the error, and goes on.
     `sent` has the messages of each captured request.
     """
+    if not (failures := _failed_calls(totals)):
+        return None
     calls, spans = totals.calls, {span.span_id: span for span in totals.spans}
-    for failed in (*calls.rejected, *(turn for turn in calls.turns if turn.error)):
+    for failed in failures:
         span = spans[failed.span_ids[0]]
         if not (fault := fault_of_span(span)) or fault.remedy != "retry":
             continue
@@ -107,6 +109,10 @@ def swallowed_fault(span: Span) -> Fault:
         remedy=cause.remedy if cause else None,
         retry_after_s=cause.retry_after_s if cause else None,
     )
+
+
+def _failed_calls(totals: Totals) -> list[ModelCall]:
+    return [*totals.calls.rejected, *(turn for turn in totals.calls.turns if turn.error)]
 
 
 def _follows(call: ModelCall, failed: ModelCall) -> bool:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from kensa.core.errors import KensaError, UsageError
-from kensa.evals.checks import apply_checks, each_mock, error_from, limits_of
+from kensa.evals.checks import apply_checks, asks_for_status, each_mock, error_from, limits_of
 from kensa.evals.conversation import SimulatedUser
 from kensa.evals.messages import Conversation
 from kensa.records.case_file import EvalRow, Placed, UserGoal
@@ -78,6 +78,7 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
             trial.tools.mock(tool, **given, raises=raises, times=mock.times, when=mock.when)
         except UsageError as error:
             raise UsageError(f"{declared.place}: mocks: {error}") from None
+    trial.checks.caught.is_wanted |= asks_for_status(declared.row.checks)
     for tool in declared.row.watch:
         try:
             trial.tools.watch(tool)

@@ -119,7 +119,8 @@ def shows_failure(result: Any) -> bool:
     if result.keys() in _WRAPPERS:
         return any(shows_failure(each) for each in result.values() if each != "text")
     fields = {str(name).lower().replace("_", ""): value for name, value in result.items()}
-    return str(fields.get("status")).lower() == "error" or any(
+    says_so = str(fields.get("status")).lower() == "error" or fields.get("success") is False
+    return says_so or any(
         fields[name] and str(fields[name]).lower() not in _NO_ERROR
         for name in _ERROR_FIELDS & fields.keys()
     )

@@ -18,6 +18,7 @@ from kensa.records.plan import Marker
 from kensa.records.settings import Settings
 from kensa.records.trial import FailedCheck, Fault
 from kensa.traces.tool_names import Name
+from kensa.trial.caught_errors import CaughtErrors
 from kensa.trial.holes import Aspect, TraceSnapshot
 from kensa.trial.known_tools import KnownTools
 from kensa.trial.tool_sources import ToolSources
@@ -79,15 +80,20 @@ class CheckLog:
         self._settings = settings
         self._marker = marker
         self._sources = sources
+        self.caught = CaughtErrors(sources)
         self._known: tuple[TraceSnapshot, KnownTools, WrittenTools] | None = None
         self._add_fault = add_fault
         self._snapshot: TraceSnapshot | None = None
         self._answers: deque[_Answer] = deque(maxlen=_REMEMBERED_CHECKS)
 
     def snapshot(self) -> TraceSnapshot:
+        if not self.sink.ownership.unfinished_runs():
+            self.caught.stop()
         self.sink.catch_up()
         if self._snapshot is None or self._snapshot.revision is not self.sink.log.revision:
             self._snapshot = TraceSnapshot(self.sink, self._settings, self._marker)
+            tools = self._snapshot.totals.calls.tools
+            tools[:] = self.caught.mark(tools)
         return self._snapshot
 
     @property

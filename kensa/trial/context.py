@@ -144,6 +144,7 @@ class TrialContext:
             self.tools._answer_from(recorded)
         if self.work.workspace:
             self.work.workspace.begin_turn()
+        self.checks.caught.start()
 
     def add_judgement(self, judgement: Judgement) -> None:
         self._judgements.append(judgement)
@@ -227,6 +228,7 @@ class TrialContext:
 
     def close(self) -> Evidence:
         global _current
+        self.checks.caught.stop()
         try:
             snapshot = self.checks.snapshot()
             evidence = gather(snapshot, self.sink, self.settings, only_spend=bool(self.stand_in))

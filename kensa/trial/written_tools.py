@@ -83,12 +83,26 @@ class WrittenTools:
         known = self._known
         if not isinstance(name, str) or not known.calls.turns or known.is_instrumented(name):
             return False
-        if not all(OUTPUT_TOOL.fullmatch(tool.bare) for tool in known.offers):
-            return False
         if name not in known.sources.functions or name in self._told:
             return False
         uses = known.sources.uses_of(name)
-        return uses.is_called and not uses.is_spelt_out and known.is_loaded(name)
+        if uses.is_spelt_out or not (uses.is_called and known.is_loaded(name)):
+            return False
+        return all(OUTPUT_TOOL.fullmatch(t.bare) for t in known.offers) or self._is_reached(name)
+
+    def _is_reached(self, function: str) -> bool:
+        """Whether loaded code leads to it, other than through a tool that was not called."""
+        known, waiting = self._known, [function]
+        offered = {tool.bare for tool in known.offers}
+        called = {call.tool.bare for call in known.calls.tools}
+        for name in waiting:
+            uses = known.sources.uses_of(name)
+            as_tool = offered & {name, *uses.titles} if name != function else set()
+            callers = sorted(filter(known.is_loaded, uses.callers))
+            if as_tool & called or not (as_tool or callers or name == function):
+                return True
+            waiting += [] if as_tool else [each for each in callers if each not in waiting]
+        return False
 
     def is_managed_agent(self, name: str) -> bool:
         """smolagents lists one to the model as a function, though it has none."""

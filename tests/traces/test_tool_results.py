@@ -9,6 +9,7 @@ FAILED = [
     {"error": "no such table"},
     {"Error": {"code": 5}},
     {"errors": ["a"]},
+    {"success": False, "message": "down"},
     {"status": "error", "error_message": "down"},
     {"content": [], "isError": True},
     {"result": "Error: down"},
@@ -37,7 +38,7 @@ WORKED = [
     *(None, 0, "", [], "Refunded.", {"ok": False}, {"status": "failed"}),
     *({"error": None}, {"errors": []}, {"error": False}, {"error_code": 0}, {"error": "none"}),
     {"log": {"error": "an old one"}},
-    {"error_rate": 0.2},
+    {"error_rate": 0.2, "success": True},
     *("Failed to deliver twice, says the courier.", "The tool kit that we sent failed its test."),
     *("Error rate is 2%", "Errors: 0", "No error: all is well", "Exceptions apply to boots."),
 ]

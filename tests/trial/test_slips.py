@@ -18,7 +18,7 @@ from kensa.pytest import judge
 from kensa.records.trial import FailedCheck
 from kensa.trial import background_work
 from scripted_model import Call, Reply
-from trials import CASE, Trial, ask
+from trials import CASE, Trial, ask, in_turn, tool_loop
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -210,6 +210,14 @@ def route(intent):
         pay_back()
     if intent == "pay_out":
         pay_out()
+
+def flag_order(): ...
+def mail_receipt(): ...
+def wipe_orders(): ...
+
+def lookup(): flag_order()
+def refund(): finish_refund()
+def finish_refund(): mail_receipt()
 """
 
 
@@ -231,6 +239,24 @@ def test_a_function_that_only_code_could_call_must_be_watched(
         if is_watched:
             trial.open.tools.watch(router.pay_back)
         trial.run(lambda: ask(model.client(), said))
+        assert trial.tools.exclude(name)
+    assert (trial.error, trial.fault and trial.fault.code) == (None, ending)
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("pay_back", "unwatched_function"),
+        ("flag_order", "unwatched_function"),  # The tool that was called may call it.
+        ("mail_receipt", None),  # Only a tool that was not called does.
+        ("wipe_orders", None),  # Only a script that is not loaded does.
+    ],
+)
+def test_so_must_one_that_code_beside_the_tools_could_call(model, router, tmp_path, name, ending):
+    (tmp_path / "admin.py").write_text("def empty_the_shop(): wipe_orders()")
+    model.script = in_turn(Reply(calls=[Call("lookup", {"order": 7})]), Reply("Done."))
+    with Trial() as trial:
+        trial.run(lambda: tool_loop(model.client(), "chat"))
         assert trial.tools.exclude(name)
     assert (trial.error, trial.fault and trial.fault.code) == (None, ending)
 

@@ -14,7 +14,8 @@ RUNS := $(addprefix tests/,test_feature_pairs.py cli/test_debugging.py \
 QUICK := -m "not manual" $(addprefix --ignore=,$(CHAOS) $(MCP) $(RUNS))
 # Kensa's own logic, whose use of libraries the other tests cover on other versions.
 OWN_LOGIC := $(addprefix --ignore=tests/,auditing ideas results runner store \
-	test_built_agents.py test_manual.py trial/test_tool_names.py trial/test_written_calls.py)
+	test_built_agents.py test_manual.py trial/test_tool_names.py trial/test_written_calls.py \
+	trial/test_tool_filters.py)
 # What tests/conftest.py and pytest's settings need in any environment.
 TEST_TOOLS := hypothesis pytest-asyncio pytest-timeout
 

@@ -128,7 +128,8 @@ def _filters(call: Called) -> tuple[tuple[str, Any], ...]:
     if patterns:
         compiled = {key: re.compile(pattern) for key, pattern in patterns.items()}
         given["arguments"] = given.get("arguments", {}) | compiled
-    return tuple((key, given[key]) for key in ("arguments", "result", "status") if key in given)
+    keys = ("arguments", "result", "status", "whole_values")
+    return tuple((key, given[key]) for key in keys if key in given)
 
 
 def _call_faults(call: Called) -> Iterator[str]:

@@ -52,6 +52,8 @@ class Called(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     """For each argument, a regular expression that is found in it."""
     result: Any = UNSET
     status: Literal["ok", "error", "requested", "denied"] | None = None
+    whole_values: bool = False
+    """A text or a list that is only part of a call's is meant not to fit, and is no error."""
 
 
 class IdeaCase(Record, frozen=True, kw_only=True):

@@ -1,5 +1,7 @@
 """What the checks of one trial share: the evidence, and a memory of what they relied on."""
 
+import ast
+import contextlib
 import dis
 import functools
 import itertools
@@ -243,6 +245,21 @@ def _asker() -> FrameType:
 def is_negated(check: str) -> bool:
     """Whether the line that is asking this check has `not` before it."""
     return re.search(_NEGATED_CHECK.format(check), asking_line()) is not None
+
+
+def asks_for_presence() -> bool:
+    """Whether the check is one of several of which any will do, or only gives a score."""
+    frame = _asker()
+    with contextlib.suppress(SyntaxError):  # The file has changed since it was imported.
+        for node in ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))):
+            if isinstance(node, ast.Assert | ast.Expr) and (
+                node.lineno <= frame.f_lineno <= (node.end_lineno or 0)
+            ):
+                match asked := node.test if isinstance(node, ast.Assert) else node.value:
+                    case ast.BoolOp(ast.Or()) | ast.Call(ast.Name("any" | "score")):
+                        turning = ast.Not | ast.Compare | ast.IfExp
+                        return not any(isinstance(each, turning) for each in ast.walk(asked))
+    return False
 
 
 def asking_line() -> str:

@@ -36,6 +36,8 @@ class Filter:
     arguments: Any
     result: Any
     status: str | None
+    whole_values: bool = False
+    """The writer knows that a text or a list does not fit a longer one."""
 
     def __post_init__(self) -> None:
         if self.status not in (None, *STATUSES):

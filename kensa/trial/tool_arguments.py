@@ -1,6 +1,7 @@
 """Holds a filter against what is known of a tool: its schema, its signature and its calls."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +14,21 @@ from kensa.traces.tool_names import (
     tool_name,
 )
 from kensa.traces.tool_results import as_fields
-from kensa.trial.filters import spelt_out
+from kensa.trial.filters import UNSET, Filter, spelt_out
 from kensa.trial.known_tools import KnownTools, Slip
 from kensa.trial.near_misses import (
+    loosened,
     unfit_result,
     unfit_value,
     unknown_key,
 )
 from kensa.trial.signatures import resolved, schema_of, with_defaults
+
+_WHOLE_VALUES = (
+    'A value must equal the whole of the recorded one. To mean "contains", use '
+    "`arguments_contain` in a row or, in Python and for a result, give re.compile(...). To mean "
+    "exactly this value, add `whole_values: true` to the row's item, or pass whole_values=True."
+)
 
 
 class ToolArguments:
@@ -37,6 +45,26 @@ class ToolArguments:
         schemas, recorded = self._arguments_of(name, wanted)
         problem = unfit_value(wanted, schemas, [*map(spelt_out, recorded)], "arguments")
         return Slip("unknown_argument", problem) if problem else None
+
+    def part_slip(
+        self, wanted: Filter, calls: Iterable[ToolCall], may_have_run: Callable[[ToolCall], bool]
+    ) -> Slip | None:
+        """Of a call that would fit, if the filter's texts and lists were taken as parts."""
+        arguments, result = wanted.arguments, wanted.result
+        if wanted.whole_values or (arguments is UNSET and result is UNSET):
+            return None
+        schemas = self._arguments_of(wanted.name, spelt_out(arguments))[0]
+        loose = replace(
+            wanted, arguments=loosened(spelt_out(arguments), schemas), result=loosened(result, [])
+        )
+        for call in (self.as_it_ran(each, arguments) for each in calls):
+            # The filter's own functions may meet values here that they were not written for.
+            with contextlib.suppress(Exception):
+                if not any(loose.differences(call, may_have_run=may_have_run(call))):
+                    for difference in wanted.differences(call, may_have_run=may_have_run(call)):
+                        problem = f"only just misses a call, where {difference}. {_WHOLE_VALUES}"
+                        return Slip("unknown_argument", problem)
+        return None
 
     def _arguments_of(self, name: Name | None, wanted: Any) -> tuple[list[Any], list[Any]]:
         """The schemas of the tools of that name, and the arguments of their calls."""

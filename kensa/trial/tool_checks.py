@@ -203,11 +203,20 @@ class Tools:
 
     @_Check
     def called(
-        self, name: Name, *, arguments: Any = UNSET, result: Any = UNSET, status: str | None = None
+        self,
+        name: Name,
+        *,
+        arguments: Any = UNSET,
+        result: Any = UNSET,
+        status: str | None = None,
+        whole_values: bool = False,
     ) -> bool:
-        """Some call of this tool fits. A dict fits one that holds its keys, at any depth."""
+        """Some call of this tool fits. A dict fits one that holds its keys, at any depth.
+
+        Unless `whole_values`, a value that is only part of a call's proves no absence.
+        """
         __tracebackhide__ = True
-        wanted = Filter(name := _name(name), arguments, result, status)
+        wanted = Filter(name := _name(name), arguments, result, status, whole_values)
         query = self._query("called", f"({wanted})", [name])
         found, doubt = query.search(wanted)
         if found:
@@ -226,11 +235,12 @@ class Tools:
         arguments: Any = UNSET,
         result: Any = UNSET,
         status: str | None = None,
+        whole_values: bool = False,
     ) -> list[ToolCall]:
         """Every call that fits, with the filters of `called`."""
         __tracebackhide__ = True
         name = None if name is None else _name(name)
-        wanted = Filter(name, arguments, result, status)
+        wanted = Filter(name, arguments, result, status, whole_values)
         query = self._query("matching", f"({wanted})", [name] if name else [])
         found, doubt = query.search(wanted)
         query.require_sure(doubt)

@@ -11,7 +11,7 @@ from kensa.records.trial import FailedCheck
 from kensa.traces.calls import ToolCall
 from kensa.traces.tool_names import Name, ToolName, may_be_hosted, spelt, tool_name
 from kensa.traces.written_calls import Written
-from kensa.trial.checks import CheckLog
+from kensa.trial.checks import CheckLog, asks_for_presence
 from kensa.trial.filters import UNSET, Filter, brief, spelt_out
 from kensa.trial.holes import TraceSnapshot, unseen_call_hole
 from kensa.trial.known_tools import Slip
@@ -177,6 +177,10 @@ class ToolQuery:
                 self._checks.doubt(slip.code, f"{self._question} {slip.problem}")
         if wanted and wanted.result is not UNSET:
             slips.append(self._arguments.result_slip(wanted.name, spelt_out(wanted.result)))
+        calls = (c for c in self._all if self._may_count(c) and not (names and self._is_other(c)))
+        slip = self._arguments.part_slip(wanted, calls, self._may_have_run) if wanted else None
+        if slip and not asks_for_presence():
+            self._checks.doubt(slip.code, f"{self._question} {slip.problem}")
         for code, problem in filter(None, slips):
             self._checks.refuse(code, f"{self._question} {problem}")
         for name in () if self._checks.is_trusted else filter(self._written.is_for_code, names):

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,13 +10,47 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from kensa.core.errors import KensaError, UsageError
-from kensa.evals.checks import apply_checks, asks_for_status, each_mock, error_from, limits_of
+from kensa.evals.checks import (
+    apply_checks,
+    asks_for_status,
+    each_mock,
+    error_from,
+    limits_of,
+    parts_of,
+)
 from kensa.evals.conversation import SimulatedUser
 from kensa.evals.messages import Conversation
 from kensa.records.case_file import EvalRow, Placed, UserGoal
-from kensa.records.ideas import Checks
+from kensa.records.ideas import Called, Checks, Mocks
+from kensa.records.trial import Fault
+from kensa.traces.tool_names import tool_name
 from kensa.trial.context import TrialContext, current_trial
 from kensa.workspace.folder import open_workspace
+
+
+@dataclass(frozen=True)
+class Outages:
+    """The tools that a row makes raise, and those of its checks' names that need no call."""
+
+    tools: tuple[str, ...]
+    limited: tuple[str, ...]
+
+
+def outages_of(row: EvalRow, own: dict[str, Any]) -> Outages:
+    """`own` are the row's settings without the file's defaults, whose mocks are a safety net."""
+    mocks = each_mock(msgspec.convert(own.get("mocks", {}), Mocks, strict=False))
+    tools = dict.fromkeys(tool for tool, mock in mocks if mock.raises and not mock.optional)
+    checks = msgspec.convert(own["checks"], Checks, strict=False)
+    return Outages(tuple(tools), (*_limited(checks), *_limited(row.checks, only_wholly=True)))
+
+
+def _limited(checks: Checks, *, only_wholly: bool = False) -> Iterator[str]:
+    """`only_wholly` leaves out the tools of which some failed call would be allowed."""
+    yield from (*checks.exclude, *checks.no_errors)
+    yield from (name for name, most in checks.max_calls.items() if not (only_wholly and most))
+    yield from (c.name for c in checks.not_called if not only_wholly or c == Called(name=c.name))
+    for *_, part in parts_of(checks):
+        yield from _limited(part, only_wholly=only_wholly)
 
 
 @dataclass(frozen=True)
@@ -26,6 +60,7 @@ class Declared:
     row: EvalRow
     file: str
     line: int
+    outages: Outages
 
     @property
     def place(self) -> str:
@@ -98,7 +133,12 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
 def check_adopted(trial: TrialContext) -> None:
     __tracebackhide__ = True
     adopted, runs = _adopted.get(trial), trial.sink.ownership.runs
-    if adopted is None or (declared := adopted.declared).row.checks == Checks():
+    if adopted is None:
+        return
+    declared = adopted.declared
+    if runs and declared.outages.tools:
+        trial.checks.unfounded.extend(_unmet_outages(trial, declared))
+    if declared.row.checks == Checks():
         return
     if not runs:
         raise UsageError(
@@ -109,6 +149,28 @@ def check_adopted(trial: TrialContext) -> None:
         output = adopted.conversation or runs[-1].output
         place: dict[str, Any] = {"file": declared.file, "line": declared.line}
         apply_checks(declared.row.checks, trial.trace, adopted.asked, output, **place)
+
+
+def _unmet_outages(trial: TrialContext, declared: Declared) -> Iterator[Fault]:
+    """Call before the row's checks, while `absent` holds only what the test's body ruled out."""
+    snapshot = trial.checks.snapshot()
+    fits = trial.checks.known_tools(snapshot)[0].fits
+    limited = [*declared.outages.limited, *trial.checks.absent]
+    called = [call.tool for call in snapshot.totals.calls.tools if call.mocked]
+    for given in declared.outages.tools:
+        if given in trial.tools._mcp.waiting:  # It is no tool at all, which has its own error.
+            continue
+        tool = trial.tools._mocked_by_name[given]
+        if tool.was_called or any(fits(name, each) for name in tool.names for each in called):
+            continue
+        if not any(fits(name, tool_name(own)) for name in limited for own in tool.names):
+            message = (
+                f"{declared.place}: this row makes {given} raise, but the agent never called it, "
+                "so the outage was not tested. Give an input that leads to the call, and add the "
+                "tool to `include` if the agent must make it. If the call need not happen, add "
+                "`optional: true` to the mock."
+            )
+            yield Fault(kind="test", code="unused_mock", message=message)
 
 
 def check_limits(trial: TrialContext, error: BaseException) -> None:

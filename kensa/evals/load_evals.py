@@ -12,7 +12,7 @@ import msgspec
 from kensa.core.errors import UsageError
 from kensa.evals.case import KensaCase
 from kensa.evals.checks import check_faults, mock_faults, set_checks
-from kensa.evals.declared import Declared
+from kensa.evals.declared import Declared, outages_of
 from kensa.evals.load_cases import cases_of, load_with, with_defaults
 from kensa.evals.row_values import (
     CHECKS,
@@ -102,7 +102,9 @@ def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
         except BadKey as error:
             raise _placed(error, file, row) from error
         whole = {**case.row, **_as_written(read), **case.row}
-        declared.append(KensaCase(whole, Declared(read, shown, row.line)))
+        declared.append(
+            KensaCase(whole, Declared(read, shown, row.line, outages_of(read, given[0])))
+        )
     return declared
 
 

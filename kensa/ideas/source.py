@@ -94,6 +94,7 @@ def _mocking(mocks: Mocks) -> Iterator[str]:
     """An exception's name is the one text that becomes code: lint lets only built-in ones by."""
     for tool, mock in each_mock(mocks):
         given = scrub_value(jsonable(msgspec.to_builtins(mock)))
+        given.pop("optional", None)  # In Python, every mock is.
         if mock.raises:
             name, message = split_error(given["raises"])
             yield from bracketed(f"error = {name}(", [("", message)] if message else [], ")", 1)

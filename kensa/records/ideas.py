@@ -36,6 +36,8 @@ class MockSpec(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, om
     returns: Any = UNSET
     raises: Text | None = None
     """Such as `TimeoutError`, `ValueError: a message` or `shop.errors.NotFound`."""
+    optional: bool = False
+    """A row may pass though the agent never calls the tool that `raises`."""
 
 
 Mocks = dict[str, MockSpec | list[MockSpec]]

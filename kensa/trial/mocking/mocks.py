@@ -75,6 +75,8 @@ class ControlledTool:
         self.given_name: str | None = None
         self.mocked_ns: int | None = None
         """When it got its first mock."""
+        self.was_called = False
+        """In this process. Only the trace shows a fork's calls."""
         self.recorded: Callable[[Sequence[str], FunctionType, Json], Mock | None] | None = None
         """Answers the calls that no mock does."""
         self.functions: dict[CodeType, FunctionType] = {}
@@ -159,6 +161,7 @@ class ControlledTool:
         return is_refused or not all(each.is_used_up for each in fitting)
 
     def take(self, name: str, arguments: dict[str, Any]) -> Mock | None:
+        self.was_called = True
         with self._lock:
             fitting = [each for each in self._mocks if each.fits(arguments)]
             if mock := next((each for each in fitting if each.take()), None):

@@ -59,6 +59,7 @@ class KensaTools:
         self._undoing = contextlib.ExitStack()
         self._diversions = Diversions(self._finder, self._undoing, self._report)
         self._tools = self._diversions.tools
+        self._mocked_by_name: dict[str, ControlledTool] = {}
         self._rewrites = Rewrites(sink.history)
         self._recorded: RecordedTools | None = None
         self._mcp = McpTools(sink, self._tools, self._find_again, self._report)
@@ -95,6 +96,8 @@ class KensaTools:
             _check_against(mock, found)
         controlled = self._control(found, name)
         controlled.add(mock)
+        if isinstance(tool, str):
+            self._mocked_by_name[tool] = controlled
         self._guard_children(found, controlled, stops=True)
 
     def watch(self, tool: Any, *, name: str | None = None) -> None:

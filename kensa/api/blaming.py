@@ -20,7 +20,7 @@ from kensa.records.replay import ALL_LIVE
 from kensa.records.run import Case, Run
 from kensa.records.settings import Settings
 from kensa.records.trial import Trial
-from kensa.reports.wording import case_labels, listed, named_cases, outcome, passes
+from kensa.reports.wording import case_labels, doubt, listed, named_cases, outcome, passes
 from kensa.results.verdicts import counts_as_failed
 from kensa.runner.experiment import Job
 from kensa.runner.pool import HostPool, LocalPool, signals_to
@@ -173,6 +173,8 @@ def _run(
     spent = f"{count(found.trials, 'trial')} spent {dollars(found.known_spend_usd)}"
     unpriced = next((why for each in search.trials_run for why in each.unpriced), None)
     spend = f"{spent}, and more that is unknown: {unpriced}" if unpriced else f"{spent}."
+    if found.unread:
+        spend = f"{spend.removesuffix('.')}. {doubt(found.unread)}"
     stopped = _SIGNALS.get(search.stop.reason if search.stop else "", ExitCode.CUT_SHORT)
     return Blamed(case, found, spend, stopped if found.stopped else ExitCode.PASSED)
 

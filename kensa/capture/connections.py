@@ -16,8 +16,9 @@ from kensa.capture.model_addresses import ModelAddresses
 from kensa.capture.ownership import Ownership
 from kensa.core import clock
 from kensa.process.supervisor import Connected, Event, KeptIn, Rules, Started
-from kensa.process.watching import KernelLog, Sampler, identity_of
+from kensa.process.watching import KernelLog, Sampler, has_children, identity_of
 from kensa.records.trial import Fault
+from kensa.records.unread import Unread, all_unread
 from kensa.wire.exchange import WireRequest
 
 Watch = KernelLog | Sampler
@@ -51,6 +52,8 @@ class Connections:
         """The addresses that a confined process was refused."""
         self.other_sessions: set[int] = set()
         """Of processes that are surely not the agent's, such as a judge's command."""
+        self.has_other_child = False
+        """Whether a process that the agent did not start may have done its work."""
         self._watch = watch
         self._ownership = ownership
         self._io = io
@@ -65,6 +68,8 @@ class Connections:
         """By thread and port, when an adapter was sending."""
         self._unplaced: dict[tuple[str, int], list[int | None]] = {}
         """When the agent reached each address that is not known, so far, to be a model's."""
+        self._also_unread: set[tuple[str, int]] = set()
+        """Addresses that only reports name, such as a Unix socket's, or any if nothing watches."""
         self.renew_rules()
 
     @property
@@ -98,9 +103,12 @@ class Connections:
     ) -> str | None:
         """Python is about to connect. Gives the model that it would reach unread, if any."""
         descriptor, model = connection.fileno(), None
+        is_unread = not is_read and connection.type == socket.SOCK_STREAM
+        if is_unread and not (port and self._watch):
+            self.passed_unread(host, port)
         if self._watch is None or descriptor < 0:
             return None
-        if port and not is_read and connection.type == socket.SOCK_STREAM:
+        if port and is_unread:
             self.addresses.read_environment()
             model = self.addresses.model_at(host, port)
             if model and self._offline:
@@ -118,9 +126,29 @@ class Connections:
         self._hold(client.fileno(), host, port)
         return self.addresses.model_at(host, port)
 
+    def passed_unread(self, host: str, port: int) -> None:
+        """A simulated user's connection counts, and so does that of a tool that an audit runs."""
+        is_counted = self._ownership.owner() in ("agent", "late", "user")
+        if host and (is_counted or self._ownership.is_muted):
+            self._also_unread.add((host, port))
+
+    def note_older_children(self) -> None:
+        """As a run begins. The agent may hand its work to a process that a fixture started."""
+        self.has_other_child |= self.log is None and has_children()
+
+    def unread(self) -> Unread | None:
+        """What may have been a model call, though nothing shows that it was. Settle first."""
+        with self._lock:
+            reached = [*self._unplaced, *self._also_unread]
+        places = [_place(*each) for each in reached if not self.addresses.is_harmless(*each)]
+        has_child = self._io.started_process or self.has_other_child
+        return all_unread([Unread(addresses=places, unwatched_child=has_child and not self.log)])
+
     def _hold(self, descriptor: int, host: str, port: int) -> None:
         if self._ownership.owner() in ("agent", "late"):
             self._unplaced.setdefault((host, port), []).append(clock.now_ns())
+        else:
+            self.passed_unread(host, port)
         if self._watch:
             self._watch.held.append(
                 Connected(
@@ -220,7 +248,7 @@ class Connections:
 
     def _take(self, connection: Connected) -> None:
         host, port, at_ns = connection.host, connection.port, connection.at_ns
-        where = f"{host}:{port}" if port else host or "an address that Kensa may not read"
+        where = _place(host, port)
         if connection.is_refused and self._offline:
             if model := self.addresses.model_at(host, port):
                 self._offline.refuse(f"A connection went to the model at {model}")
@@ -238,6 +266,8 @@ class Connections:
             return
         if port:
             self._unplaced.setdefault((host, port), []).append(at_ns if is_timed else None)
+        else:
+            self._also_unread.add((host, port))
 
     def _at_work(self, at_ns: int) -> bool:
         return any(
@@ -256,3 +286,9 @@ class Connections:
         is_unseen = self._io.started_process and not isinstance(self._watch, KernelLog)
         if did := self._io.remote or ("started a process" if is_unseen else None):
             offline.refuse(f"The recording holds no reply to the agent, and the agent {did}")
+
+
+def _place(host: str, port: int) -> str:
+    if not port:
+        return host or "an address that Kensa may not read"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,5 +1,6 @@
 """Hears, through Python's audit events, of I/O that could hide a tool or a model call."""
 
+import os
 import re
 import socket
 import sys
@@ -65,6 +66,8 @@ def hear(event: str, args: tuple[Any, ...]) -> None:
         if not is_read:
             _HANDLERS[event](sink, args)
         if is_connect:
+            if isinstance(args[1], str | bytes):  # The path of a Unix socket.
+                host = os.fsdecode(args[1])
             sink.connecting(args[0], str(host), port, is_read=is_read)
 
 

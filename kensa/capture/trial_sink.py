@@ -124,6 +124,8 @@ class TrialSink(Sink):
     ) -> None:
         if self.owner() in ("agent", "late"):
             self.io.note(what, process=process, explained=explained, is_remote=is_remote)
+        elif process and self.ownership.is_muted:
+            self.connections.has_other_child = True
 
     def connecting(self, connection: socket.socket, host: str, port: int, *, is_read: bool) -> None:
         model = self.connections.announced(connection, host, port, is_read=is_read)
@@ -137,6 +139,8 @@ class TrialSink(Sink):
 
     def saw_request(self, request: WireRequest, *, to_model: bool) -> None:
         self.connections.saw_request(request, to_model=to_model)
+        if "upgrade" in request.headers:  # Only the handshake of a WebSocket is read.
+            self.connections.passed_unread(request.host, request.port)
 
     def sent(self, request: WireRequest, began_ns: int) -> None:
         self.connections.sent(request, began_ns)
@@ -263,6 +267,8 @@ class TrialSink(Sink):
         self._test_ports.clear()  # The agent may be handed one that is still open.
         self.ownership.begin_run(run)
         self.connections.begin_run()
+        if self.replay:  # The search takes time, and only a recording makes its answer matter.
+            self.connections.note_older_children()
         if self._serves_native_code:  # A fixture may have set one of the variables since.
             self.turn_gateway_on()
 

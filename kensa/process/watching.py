@@ -136,6 +136,12 @@ class Sampler:
         return self.held
 
 
+def has_children() -> bool:
+    import psutil
+
+    return bool(psutil.Process().children())
+
+
 def _outgoing() -> Iterator[tuple[int, Any]]:
     import psutil
 

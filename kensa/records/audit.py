@@ -5,6 +5,7 @@ from typing import Any, Literal
 from kensa.records.base import Record
 from kensa.records.run import Stop
 from kensa.records.trial import CaseId
+from kensa.records.unread import Unread
 
 AUDIT_SCHEMA = "kensa.audit/1"
 
@@ -84,5 +85,7 @@ class Audit(Record, frozen=True, kw_only=True):
     cases: list[AuditedCase]
     unaudited: list[Unaudited] = []
     known_spend_usd: float = 0.0
+    unread: Unread | None = None
+    """If set, more may have been spent."""
     warnings: list[str] = []
     stop: Stop | None = None

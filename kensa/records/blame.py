@@ -3,6 +3,7 @@
 from typing import Literal
 
 from kensa.records.base import Record
+from kensa.records.unread import Unread
 
 BLAME_SCHEMA = "kensa.blame/1"
 
@@ -66,6 +67,8 @@ class Blame(Record, frozen=True, kw_only=True):
     statuses: dict[int, list[Literal["pass", "fail", "skip", "error"]]] = {}
     """Of each point's trials, by `kept`. An error that is the agent's is a `fail`."""
     known_spend_usd: float = 0.0
+    unread: Unread | None = None
+    """If set, more may have been spent."""
     stopped: str | None = None
     """Why the search ended early, such as the cap."""
     trials: int = 0

@@ -11,6 +11,7 @@ from kensa.records.labels import Agreement, Gap
 from kensa.records.plan import PlannedCase, Shard
 from kensa.records.provenance import Provenance, Scope
 from kensa.records.trial import Trial
+from kensa.records.unread import Unread
 from kensa.records.variants import VariantResult
 
 RUN_SCHEMA = "kensa.run/1"
@@ -126,6 +127,8 @@ class Summary(Record, frozen=True, kw_only=True):
     cached_calls: int = 0
     """Model calls that a recording answered. They are in each cost, and in no spend."""
     live_calls: int = 0
+    unread: Unread | None = None
+    """If set, there may have been more live calls, and more spend."""
     saved_usd: float | None = 0.0
     """What the cached calls would have cost."""
 

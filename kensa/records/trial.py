@@ -6,6 +6,7 @@ from typing import Any, Literal
 from kensa.records.base import Record
 from kensa.records.blame import Blame
 from kensa.records.replay import Miss
+from kensa.records.unread import Unread
 from kensa.records.variants import VariantUse
 from kensa.records.work import Work
 
@@ -167,6 +168,8 @@ class Evidence(Record, frozen=True, kw_only=True):
     cached_calls: int = 0
     """The model calls, by any of those, that a recording answered."""
     live_calls: int = 0
+    unread: Unread | None = None
+    """If set, there may have been more live calls, and more spend."""
     saved_usd: float | None = 0.0
     """What the cached calls would have cost."""
     miss: Miss | None = None

@@ -9,6 +9,7 @@ from kensa.core.text import count, one_line, printable
 from kensa.records.plan import PlannedCase
 from kensa.records.run import Case, Run, Verdict
 from kensa.records.trial import CaseId, Status, Trial
+from kensa.records.unread import Unread
 from kensa.results.selection import select_cases
 from kensa.results.statistics import agent_cost_usd, spread_of
 from kensa.results.verdicts import is_excluded, tally_of
@@ -18,6 +19,7 @@ NOT_RUN = "·"
 VERDICT_ORDER: tuple[Verdict, ...] = ("pass", "flaky", "fail", "error", "partial", "skipped")
 # Past this, a row of marks is no longer read but counted.
 MAX_MARKS = 20
+_MAX_ADDRESSES = 3
 
 
 def line(text: str) -> str:
@@ -47,6 +49,20 @@ def count_cases(cases: Iterable[PlannedCase], variant_names: Sequence[str]) -> s
 def listed(items: Sequence[str], most: int) -> str:
     rest = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def doubt(unread: Unread, who: str = "The agent") -> str:
+    """Follows each statement of what a recording answered, or of what was spent beside one."""
+    places = [shorten(line(each), 100) for each in unread.addresses]
+    named = ", ".join(places[:_MAX_ADDRESSES]) + " and others" * (len(places) > _MAX_ADDRESSES)
+    doubts = [
+        f"{who} also had a connection to {named}, which Kensa did not read." * bool(places),
+        "A child process ran, and Kensa could not watch all its connections."
+        * unread.unwatched_child,
+        "A trial was cut off, so its connections are unknown." * unread.cut_off,
+        "Any model call made that way was live, and is not counted.",
+    ]
+    return " ".join(filter(None, doubts))
 
 
 def percent(rate: float) -> str:

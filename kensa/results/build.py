@@ -9,6 +9,7 @@ from kensa.records.baseline import AnyBaseline
 from kensa.records.plan import PlannedCase
 from kensa.records.run import Case, Notice, Run, RunHeader, Summary, Thresholds
 from kensa.records.trial import CaseId, ReadWhole, Trial, as_stored
+from kensa.records.unread import all_unread
 from kensa.results import cache_misses
 from kensa.results.causes import diagnosed
 from kensa.results.comparison import compare_runs
@@ -123,6 +124,7 @@ def _with_spend(summary: Summary, confirming: Sequence[Trial]) -> Summary:
         summary,
         known_spend_usd=summary.known_spend_usd + known_spend_usd(confirming),
         live_calls=summary.live_calls + sum(trial.live_calls for trial in confirming),
+        unread=all_unread([summary.unread, *(trial.unread for trial in confirming)]),
         confirming_trials=len(confirming),
         confirming_cost_usd=whole_cost_usd(confirming),
     )

@@ -26,6 +26,7 @@ from kensa.records.plan import PlannedCase
 from kensa.records.run import Notice, RunHeader, Thresholds
 from kensa.records.settings import Settings
 from kensa.records.trial import CaseId, Purpose, Trial, TrialId
+from kensa.records.unread import Unread, all_unread
 from kensa.results.notices import notices_of, with_notice, with_notices, without_hints
 from kensa.traces.repeats import replies_in
 
@@ -58,6 +59,7 @@ class _LostSpend:
     usd: float = 0.0
     is_unpriced: bool = False
     live_calls: int = 0
+    unread: Unread | None = None
     cached: tuple[int, float] | None = None
     """The calls that an earlier run's recording served in the first of them, and their cost."""
 
@@ -65,6 +67,7 @@ class _LostSpend:
         self.usd += attempt.known_spend_usd
         self.is_unpriced |= is_retried and bool(attempt.unpriced)
         self.live_calls += attempt.live_calls
+        self.unread = all_unread([self.unread, attempt.unread])
         self.cached = self.cached or (attempt.cached_calls, attempt.saved_usd or 0.0)
 
     def added_to(self, trial: Trial) -> Trial:
@@ -76,6 +79,7 @@ class _LostSpend:
             trial,
             cached_calls=trial.cached_calls - own_calls,
             live_calls=trial.live_calls + own_calls,
+            unread=all_unread([self.unread, trial.unread]),
             saved_usd=trial.saved_usd and trial.saved_usd - own_usd,
             # The part that is known must still reach the run's total.
             known_spend_usd=trial.known_spend_usd + (self.usd if self.is_unpriced else own_usd),
@@ -106,6 +110,8 @@ class RunState:
         self.finished = 0
         self.started = 0
         self.spent_usd = 0.0
+        self.unread: Unread | None = None
+        """Of every attempt, as `spent_usd` is."""
         self.width = 0
         self.width_reason = ""
         self._lost_spend: defaultdict[TrialId, _LostSpend] = defaultdict(_LostSpend)
@@ -201,6 +207,7 @@ class RunState:
         self.running.pop(trial_id, None)
         self.logs.pop(trial_id, None)
         self.spent_usd += trial.known_spend_usd
+        self.unread = all_unread([self.unread, trial.unread])
         # An attempt that is given up after it was recorded leaves the verdict too.
         if given_up := self._home_of(trial_id).pop(trial_id.index, None):
             self.finished -= 1

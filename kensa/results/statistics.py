@@ -9,6 +9,7 @@ from kensa.records.comparison import Tally
 from kensa.records.plan import PlannedCase
 from kensa.records.run import Spread, Summary, Verdict
 from kensa.records.trial import Trial
+from kensa.records.unread import all_unread
 from kensa.results.verdicts import is_excluded, tally_of, verdict_of
 
 _Z_95 = 1.959963984540054
@@ -97,6 +98,7 @@ def summarise(cases: Sequence[tuple[PlannedCase, list[Trial]]]) -> Summary:
         trial_duration_ms=spread_of(trial.duration_ms for trial in counted),
         cached_calls=sum(trial.cached_calls for trial in every_trial),
         live_calls=sum(trial.live_calls for trial in every_trial),
+        unread=all_unread(trial.unread for trial in every_trial),
         saved_usd=total(trial.saved_usd for trial in every_trial),
     )
 

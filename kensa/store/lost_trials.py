@@ -20,6 +20,7 @@ from kensa.records.events import (
 from kensa.records.plan import PlannedCase
 from kensa.records.settings import Settings
 from kensa.records.trial import ErrorKind, Trial, TrialId
+from kensa.records.unread import Unread
 
 
 def lost_trial(
@@ -45,6 +46,7 @@ def lost_trial(
     steps, omitted = steps_of(agent, [])
     return Trial(
         **spend_of(agent, judge, user),
+        unread=Unread(cut_off=True),
         steps=steps,
         omitted_steps=omitted,
         scores={event.name: event.value for event in events if isinstance(event, Scored)},

@@ -23,6 +23,7 @@ def gather(
     fields["live_calls"] += sink.tests_own_calls.count(False)
     if not sink.replaying:
         fields["live_calls"] += len(snapshot.unread_models())
+    fields["unread"] = sink.connections.unread()
     if sink.replay:
         fields["miss"] = sink.replay.first_miss()
     if only_spend:

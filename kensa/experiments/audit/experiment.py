@@ -205,6 +205,8 @@ class Auditing:
             cases=cases,
             unaudited=unaudited,
             known_spend_usd=state.spent_usd,
+            # Otherwise none of the agent's code ran, and a fixture's connection is the test's.
+            unread=state.unread if self.run_tools else None,
             warnings=run.warnings,
             stop=run.stop,
         )

@@ -130,6 +130,7 @@ class EditBlame:
             self.found,
             trials=len(self.trials_run),
             known_spend_usd=state.spent_usd,
+            unread=state.unread,
             stopped=self.stop.message if self.stop else self.found.stopped,
         )
 

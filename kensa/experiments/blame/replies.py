@@ -20,6 +20,7 @@ from kensa.records.settings import Settings
 from kensa.records.trial import Trial
 from kensa.replay.matcher import explained
 from kensa.replay.recording import agent_replies, is_stored_by_provider, read_recording
+from kensa.reports.wording import doubt
 from kensa.results.blame_search import Batch, Search, SearchResult
 from kensa.results.state import RunState
 from kensa.results.verdicts import counts_as_failed, tally_of
@@ -107,7 +108,8 @@ class ReplyBlame:
         """Raises if the search could not begin."""
         self.stop = state.header.stop
         if self._problem and not self._kept:
-            raise UsageError(f"{self._problem}\nNothing was spent.")
+            spend = doubt(state.unread) if state.unread else "Nothing was spent."
+            raise UsageError(f"{self._problem}\n{spend}")
         points = self._points()
         tallies = {kept: tally_of(trials) for kept, trials in points.items()}
         finding = self._finding or SearchResult("more_trials")
@@ -131,6 +133,7 @@ class ReplyBlame:
             },
             trials=len(self.trials_run),
             known_spend_usd=state.spent_usd,
+            unread=state.unread,
             stopped=self.stop.message if self.stop else self._problem,
         )
 

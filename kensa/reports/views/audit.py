@@ -10,7 +10,7 @@ from kensa.core.text import count, dollars, printable
 from kensa.records.audit import Audit, AuditedCase, Mutant, MutantKind
 from kensa.records.run import Verdict
 from kensa.reports import document as doc
-from kensa.reports.wording import labels_of, line, listed
+from kensa.reports.wording import doubt, labels_of, line, listed
 
 # The likeliest to matter first. A repeated look-up is most often harmless.
 _GAPS: dict[MutantKind, str] = {
@@ -121,6 +121,8 @@ class _AuditView:
         spent = f", for {dollars(audit.known_spend_usd)}" if audit.known_spend_usd else ""
         tried = f"{count(len(mutants), 'mutant')} of {count(len(audit.cases), 'eval')}"
         yield line(f"Tried {tried} from run {audit.run_id}{spent}.")
+        if audit.unread:
+            yield doubt(audit.unread, "A tool")
         yield "A mutant is a passing trial with one thing broken. It survives if the eval passes."
         if untried := sum(case.untried for case in audit.cases):
             yield f"Not tried, since their trials are long: {count(untried, 'more mutant')}."

@@ -101,7 +101,8 @@ def _run_row(run: Overview) -> list[doc.Cell]:
         note += f"\n{ran}"
     word, tone = gates.headline(run)
     costs = (totals.cost_usd, totals.judge_cost_usd, totals.user_cost_usd, totals.retry_cost_usd)
-    spent = dollars(totals.known_spend_usd) + ("+" if None in costs else "")
+    may_be_more = None in costs or bool(run.cached_from and totals.unread)
+    spent = dollars(totals.known_spend_usd) + ("+" if may_be_more else "")
     return [
         doc.Cell(wording.line(run.run_id)),
         doc.Cell(word.lower(), tone),

@@ -223,27 +223,9 @@ def notices(run: Run) -> list[str]:
     """The run's warnings, then each warning of its trials once, with the cases that gave it."""
     warnings = (each for each in notices_of(run) if each.level == "warning")
     found = [coded(line(each.text), each.code) for each in warnings]
-    trials = (trial for case in run.cases for trial in case.trials)
-    if run.replay_of and any(
-        each.error_code == "not_replayable" or each.live_calls for each in trials
-    ):
-        found.insert(
-            0,
-            f"This is a replay of {line(run.replay_of)}, but its recording could not answer for "
-            "every model that the agent used.",
-        )
-    elif run.replay_of:
-        found.insert(
-            0,
-            f"This is a replay of {line(run.replay_of)}: model and judge replies came from its "
-            "recording. Unless --recorded-tools was given, the agent's tools ran again.",
-        )
-    elif run.summary.cached_calls:
-        found.insert(
-            0,
-            f"Cached trials {_saving(run.summary)}, but are no fresh sample and cannot show drift "
-            "at the provider.",
-        )
+    if served := _what_was_served(run):
+        unread = run.summary.unread
+        found.insert(0, f"{served} {wording.doubt(unread)}" if unread else served)
     warned: defaultdict[tuple[str, str | None], dict[CaseId, None]] = defaultdict(dict)
     for case in run.cases:
         for trial in case.trials:
@@ -259,6 +241,27 @@ def notices(run: Run) -> list[str]:
         more = count(len(warned) - _MAX_TRIAL_WARNINGS, "more warning")
         found.append(f"The JSON result holds {more}.")
     return found
+
+
+def _what_was_served(run: Run) -> str | None:
+    summary = run.summary
+    if not run.replay_of:
+        if summary.cached_calls:
+            return (
+                f"Cached trials {_saving(summary)}, but are no fresh sample and cannot show drift "
+                "at the provider."
+            )
+        return (
+            "The recording answered no model call." if run.cached_from and summary.unread else None
+        )
+    replay = f"This is a replay of {line(run.replay_of)}"
+    trials = (trial for case in run.cases for trial in case.trials)
+    if any(each.error_code == "not_replayable" or each.live_calls for each in trials):
+        return f"{replay}, but its recording could not answer for every model that the agent used."
+    served = "model and judge replies came from its recording"
+    if summary.unread:
+        served = f"its recording answered {count(summary.cached_calls, 'model call')}"
+    return f"{replay}: {served}. Unless --recorded-tools was given, the agent's tools ran again."
 
 
 def figures(run: Run) -> list[tuple[str, str]]:
@@ -324,8 +327,9 @@ def _saving(summary: Summary) -> str:
 
 def _cached(summary: Summary, source: str) -> str:
     calls = count(summary.cached_calls + summary.live_calls, "model call")
+    calls += " that Kensa read" if summary.unread else ""
     live = count(summary.live_calls, "live call")
-    if summary.cost_usd is None:
+    if summary.cost_usd is None or summary.unread:
         live = f"at least {live}" if summary.live_calls else "the calls that Kensa can price"
     return (
         f"{summary.cached_calls:,} of {calls}, from {source}; {_saving(summary)}, "

@@ -129,7 +129,7 @@ def _unreadable(value: Any) -> str | None:
 
 
 def _mark(value: Any) -> str:
-    return f"<Kensa cannot read this {type(value).__name__}>"
+    return f"<Kensa cannot read this {value.__class__.__name__}>"
 
 
 def refuse_unread(text: str) -> None:

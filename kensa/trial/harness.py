@@ -92,7 +92,44 @@ def _as_agent(run: AgentCall, sink: TrialSink, *, awaited: bool = False) -> Iter
 def _returned(run: AgentCall, result: Any) -> Any:
     follow(run, result)
     run.output, run.returned_ns = result, clock.now_ns()
-    return result
+    # A framework's own stream is left as it is, since its users rely on its class.
+    is_pythons = type(result).__module__ in ("builtins", "itertools")
+    return _Stream(result) if is_pythons and isinstance(result, Iterator) else result
+
+
+class _Stream:
+    """Stands for a generator, whose `in` compares whole tokens and so would miss a text."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` and `inspect.isgenerator`."""
+        return self._items.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_items"), name)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        __tracebackhide__ = True
+        return next(self._items)
+
+    def __contains__(self, item: object) -> bool:
+        __tracebackhide__ = True
+        if (is_item := item in self._items) or not isinstance(item, str | bytes):
+            return is_item
+        raise UsageError(
+            f"The agent returned a stream, and `in` compares {item!r:.60} with each whole item, "
+            'so it would miss a text within or across them. Search `"".join(stream)`, or have '
+            "kensa_run return the whole text. To compare whole items, search `list(stream)`."
+        )
 
 
 def _tasks() -> set[asyncio.Task[Any]]:

@@ -306,8 +306,7 @@ class Streamed(Pieces):
 def test_a_returned_iterator_counts_as_it_is_consumed(make):
     with Trial() as trial:
         made = make()
-        assert trial.run(lambda: made) is made
-        for _ in made:
+        for _ in trial.run(lambda: made):
             use("the test's own")
             assert trial.trace.incomplete
         assert trial.tools.names == ["refund"]

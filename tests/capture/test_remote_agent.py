@@ -15,8 +15,9 @@ from kensa.capture.remote import RemoteAgents
 from kensa.core import clock
 from kensa.records.settings import Settings
 from kensa.wire.exchange import wire_request
+from ports import reserved_address
 from projects import Project, statuses
-from remote_service import free_address, remote_service
+from remote_service import remote_service
 
 AT_ONCE = 32
 EVALS = f"""
@@ -56,7 +57,7 @@ def span_of(trace_id, span_id, parent_id, **more):
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     """On the harness and the setting that `init --url` writes."""
-    project, listen = Project(tmp_path_factory.mktemp("remote")), free_address()
+    project, listen = Project(tmp_path_factory.mktemp("remote")), reserved_address()
     together, heard = threading.Barrier(AT_ONCE), []
 
     def before(text):
@@ -118,7 +119,7 @@ def test_a_busy_port_stops_the_run_before_any_trial(ran):
 @pytest.fixture
 def waiting():
     """A receiver, and a trial that has had its answer from a remote agent."""
-    listen, url = free_address(), "http://agent.invalid"
+    listen, url = reserved_address(), "http://agent.invalid"
     with contextlib.closing(otlp_receiver.Receiver(listen)):
         remote = RemoteAgents(Settings(remote_agents=[url], otlp_listen=listen, otlp_wait_s=0.05))
         request = remote.begin(wire_request("POST", url, (), None))
@@ -164,7 +165,7 @@ def test_an_orphan_or_an_unreadable_span_of_its_own_is_a_hole(waiting, more, rea
     ("trials", "age_ns", "found"), [(1, 0, "refund"), (2, 0, None), (1, 10**10, None)]
 )
 def test_a_tool_under_a_foreign_trace_is_the_lone_trials(trials, age_ns, found):
-    listen = free_address()
+    listen = reserved_address()
     settings = Settings(remote_agents=["http://127.0.0.1:1"], otlp_listen=listen, otlp_wait_s=0)
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "refund"}
     attributes = [{"key": key, "value": {"stringValue": value}} for key, value in tool.items()]

@@ -1,10 +1,11 @@
 import os
-import socket
 import subprocess
 import time
 
 import httpx2
 import pytest
+
+from ports import reserved_address
 
 START_TIMEOUT_S = 120
 
@@ -12,12 +13,11 @@ START_TIMEOUT_S = 120
 @pytest.fixture(scope="session")
 def llama_url(tmp_path_factory):
     """llama-server on loopback, with the model that `make test-live` has converted."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = reserved_address().partition(":")[2]
     url, log = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("llama") / "server.log"
     command = [
         *(os.environ["LLAMA_SERVER"], "--model", os.environ["TINY_MODEL"], "--alias", "tiny"),
-        *("--host", "127.0.0.1", "--port", str(port), "--jinja"),
+        *("--host", "127.0.0.1", "--port", port, "--jinja"),
         *("--threads", "1", "--parallel", "1", "--ctx-size", "2048"),
         # Without a penalty, so small a model repeats itself until it is cut off.
         *("--temp", "0", "--dry-multiplier", "1.5", "--repeat-penalty", "1.15"),

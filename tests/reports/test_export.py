@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as service
 from kensa.core.errors import KensaError
 from kensa.reports.export import export
 from kensa.store.store import Store
+from ports import reserved_address
 from projects import Project
-from remote_service import free_address
 
 EVALS = """
     import kensa
@@ -133,10 +133,10 @@ def test_a_refusal_is_an_error(run, collector, answers, said):
 
 def test_a_bad_address_or_header_is_named_without_its_secret(run, monkeypatch):
     with pytest.raises(KensaError, match="cannot be reached"):
-        export(run, f"http://{free_address()}")
+        export(run, f"http://{reserved_address()}")
     with pytest.raises(KensaError, match="--otlp must be"):
         export(run, "localhost:4318")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "a=b,Bearer made-up")
     with pytest.raises(KensaError, match="item 2 is not NAME=VALUE") as raised:
-        export(run, f"http://{free_address()}")
+        export(run, f"http://{reserved_address()}")
     assert "made-up" not in str(raised.value)

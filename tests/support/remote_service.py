@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,11 +19,6 @@ CHAT = {
     "gen_ai.usage.input_tokens": 100,
     "gen_ai.usage.output_tokens": 20,
 }
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return f"127.0.0.1:{unused.getsockname()[1]}"
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import wrapt
+
 from kensa.capture.roles import acting_as, origin, setting
 from kensa.capture.trial_sink import TrialSink
 from kensa.core import clock
@@ -97,33 +99,19 @@ def _returned(run: AgentCall, result: Any) -> Any:
     return _Stream(result) if is_pythons and isinstance(result, Iterator) else result
 
 
-class _Stream:
+class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """Stands for a generator, whose `in` compares whole tokens and so would miss a text."""
-
-    def __init__(self, items: Iterator[Any]) -> None:
-        self._items = items
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """For `isinstance` and `inspect.isgenerator`."""
-        return self._items.__class__
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_items"), name)
-
-    def __repr__(self) -> str:
-        return repr(self._items)
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
         __tracebackhide__ = True
-        return next(self._items)
+        return next(self.__wrapped__)
 
     def __contains__(self, item: object) -> bool:
         __tracebackhide__ = True
-        if (is_item := item in self._items) or not isinstance(item, str | bytes):
+        if (is_item := item in self.__wrapped__) or not isinstance(item, str | bytes):
             return is_item
         raise UsageError(
             f"The agent returned a stream, and `in` compares {item!r:.60} with each whole item, "

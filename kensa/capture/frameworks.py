@@ -91,13 +91,16 @@ def leave_mark(
     tools: Sequence[str],
     arguments: Any = None,
     result: Any = _NO_RESULT,
+    at_ns: int = 0,
 ) -> None:
     attributes = mark_attributes(mark, call_id, tools)
     if result is not _NO_RESULT:
         attributes[MARKED_RESULT] = jsonable(result)
     if isinstance(arguments := parsed(arguments), dict):
         attributes[MARKED_ARGUMENTS] = jsonable(arguments)
-    LiveSpan(sink, "agent", MARK, attributes).end()
+    span = LiveSpan(sink, "agent", MARK, attributes)
+    span.start_ns = at_ns or span.start_ns
+    span.end(at_ns=at_ns)
 
 
 def note(mark: Mark, call_id: str | None, *tools: str | None, **details: Any) -> None:

@@ -113,9 +113,11 @@ def questions_of(checks: Checks) -> Iterator[Question]:
             yield Question(f"max_{measure}", measure, at_most=ceiling)
 
 
-def asks_for_status(checks: Checks) -> bool:
-    filters = (key for question in questions_of(checks) for key, _ in question.keywords)
-    return "status" in filters or any(asks_for_status(own) for *_, own in parts_of(checks))
+def every_question(checks: Checks) -> Iterator[Question]:
+    """With those of each agent and turn."""
+    yield from questions_of(checks)
+    for *_, own in parts_of(checks):
+        yield from every_question(own)
 
 
 def _filters(call: Called) -> tuple[tuple[str, Any], ...]:

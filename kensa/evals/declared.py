@@ -12,9 +12,9 @@ import msgspec
 from kensa.core.errors import KensaError, UsageError
 from kensa.evals.checks import (
     apply_checks,
-    asks_for_status,
     each_mock,
     error_from,
+    every_question,
     limits_of,
     parts_of,
 )
@@ -113,7 +113,11 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
             trial.tools.mock(tool, **given, raises=raises, times=mock.times, when=mock.when)
         except UsageError as error:
             raise UsageError(f"{declared.place}: mocks: {error}") from None
-    trial.checks.caught.is_wanted |= asks_for_status(declared.row.checks)
+    for question in every_question(declared.row.checks):
+        trial.checks.caught.is_wanted |= "status" in dict(question.keywords)
+        if question.check in ("exclude", "not_called", "max_calls"):
+            (names,) = question.arguments
+            trial.checks.tripwires.names.update([names] if isinstance(names, str) else names)
     for tool in declared.row.watch:
         try:
             trial.tools.watch(tool)

@@ -6,7 +6,6 @@ import os
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any, Literal
 
 import msgspec
@@ -25,12 +24,11 @@ from kensa.evals.checks import CheckFailed
 from kensa.evals.load_cases import loaded_files
 from kensa.process.output import is_plumbing
 from kensa.pytest_hooks import private
+from kensa.pytest_hooks.foresight import foresee
 from kensa.records.plan import PlannedTrial
 from kensa.records.trial import ErrorKind, Fault, Trial
-from kensa.trial.caught_errors import reads_status
 from kensa.trial.context import TrialContext, current_trial
 from kensa.trial.outcome import Outcome
-from kensa.trial.project_files import is_own_file
 
 Phase = Literal["collect", "setup", "call", "teardown"]
 
@@ -51,22 +49,13 @@ def trial_for(fixture: str) -> TrialContext:
     return trial
 
 
-def _code_files(item: pytest.Item) -> set[str]:
-    """The test's own, each conftest, and the project's files from which the test imports."""
-    imported = vars(module).values() if (module := getattr(item, "module", None)) else ()
-    things = [*imported, *item.config.pluginmanager.get_plugins()]
-    files = [vars(each).get("__file__") for each in things if type(each) is ModuleType]
-    files += [each.__code__.co_filename for each in things if type(each) is FunctionType]
-    return {str(item.path), *filter(is_own_file, filter(None, files))}
-
-
 class TrialOutcome:
     def __init__(self, item: pytest.Item, planned: PlannedTrial, trial: TrialContext) -> None:
         self.item = item
         self.planned = planned
         self.trial = trial
         trial.eval_files += [item.path, *loaded_files()]
-        trial.checks.caught.is_wanted = any(map(reads_status, _code_files(item)))
+        foresee(item, trial.checks)
         if "kensa_tools" in getattr(item, "fixturenames", ()):
             trial.tools._expect_mocks()
         self.timeout_s = planned.case.marker.timeout_s or trial.settings.trial_timeout_s

@@ -11,18 +11,18 @@ import sys
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
+from kensa.capture.frameworks import leave_mark
+from kensa.capture.sink import Sink
 from kensa.core import clock
 from kensa.traces.answers import texts_in
-from kensa.traces.calls import ToolCall
+from kensa.traces.calls import Calls, ToolCall
+from kensa.traces.dialects.values import as_dict
 from kensa.trial.project_files import is_own_file
 from kensa.trial.tool_sources import ToolSources
 
-_READS_CALLS = re.compile(rb"\btools\.(?:called|matching|calls|executed)\b")
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, GeneratorExit)
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN")}
 _KEPT = 1000
@@ -34,20 +34,15 @@ class _Ending(NamedTuple):
     at_ns: int
     error: str | None
     """The exception's message."""
-    is_missing_key: bool = False
-
-
-@functools.cache
-def reads_status(file: str) -> bool:
-    text = Path(file).read_bytes() if file.endswith(".py") and Path(file).is_file() else b""
-    return b"status" in text and _READS_CALLS.search(text) is not None
 
 
 class CaughtErrors:
-    def __init__(self, sources: ToolSources) -> None:
+    def __init__(self, sources: ToolSources, sink: Sink) -> None:
         self.is_wanted = False
         self._sources = sources
+        self._sink = sink
         self._is_on = False
+        self._judged: set[tuple[str, int, int]] = set()
         self._endings: dict[str, deque[_Ending]] = defaultdict(lambda: deque(maxlen=_KEPT))
         """Of the runs of each of the project's functions."""
         self._raised: deque[_Ending] = deque(maxlen=_KEPT)
@@ -79,7 +74,7 @@ class CaughtErrors:
             error = ""
             with contextlib.suppress(Exception):
                 error = str(value[1])
-            self._raised.append(_Ending(clock.now_ns(), error, isinstance(value[1], KeyError)))
+            self._raised.append(_Ending(clock.now_ns(), error))
             return functools.partial(self._on_event, error=error)
         if event == "return":  # Also when a frame is suspended, or left by an exception.
             code = frame.f_code
@@ -89,32 +84,52 @@ class CaughtErrors:
                 self._endings[code.co_name].append(_Ending(clock.now_ns(), error))
         return None
 
-    def mark(self, calls: list[ToolCall]) -> list[ToolCall]:
-        """With the status `error` for each that raised unseen, or whose result is an exception."""
+    def leave_marks(self, calls: Calls) -> bool:
+        """On each call that raised unseen, or that gave an exception. Says if there was one."""
         together: dict[tuple[str, int, int], list[ToolCall]] = defaultdict(list)
-        for call in calls if self._raised else ():
+        for call in calls.tools if self._raised else ():
             if call.asked_ns and call.answered_ns and not call.is_hosted:
-                together[call.tool.bare, call.asked_ns, call.answered_ns].append(call)
-        failed = {id(c) for key, group in together.items() for c in self._failed(group, *key)}
-        return [
-            replace(call, status="error") if id(call) in failed and call.status == "ok" else call
-            for call in calls
+                together[call.name, call.asked_ns, call.answered_ns].append(call)
+        failed = [
+            call
+            for key in together.keys() - self._judged
+            for call in self._failed(together[key], *key[1:], calls.offered_tools)
+            if call.status != "error"
         ]
+        self._judged.update(together)
+        for call in failed:
+            at_ns = (call.answered_ns or 0) - 1
+            leave_mark(self._sink, "raised", call.id, [call.name], call.arguments, at_ns=at_ns)
+        return bool(failed)
 
-    def _failed(self, calls: list[ToolCall], tool: str, start: int, end: int) -> list[ToolCall]:
-        def in_time(endings: Iterable[_Ending]) -> list[_Ending]:
-            return [each for each in list(endings) if start <= each.at_ns <= end]
+    def _failed(
+        self, calls: list[ToolCall], start: int, end: int, offered: frozenset[str]
+    ) -> list[ToolCall]:
+        """`calls` are those of one tool in one reply."""
+
+        def in_time(endings: Iterable[_Ending]) -> list[str | None]:
+            return [each.error for each in list(endings) if start <= each.at_ns <= end]
 
         if not (raised := in_time(self._raised)):
             return []
+        tool = calls[0].tool.bare
         runs = in_time(self._endings.get(self._function_of(tool), ()))
-        # A KeyError's message is the key, which a tool that handles it may well give in its answer.
-        telling = (each for each in raised if not (runs and each.is_missing_key))
-        messages = {each.error for each in (*runs, *telling) if each.error}
-        quoting = [call for call in calls if any(_quotes(call, each) for each in messages)]
+        is_run_whole = bool(runs) and runs.count(None) == len(runs)
+        messages = {each for each in raised if each is not None}
+        if quoting := [
+            call
+            for call in calls
+            if any(_quotes(call, each) for each in messages)
+            and not (is_run_whole and _is_answer(call, messages))
+        ]:
+            return quoting
+        unseen = [call for call in calls if not call.span_ids]
+        if not runs:  # As for a wrong argument or name, or a function that was given up on.
+            is_made_up = bool(offered) and offered.isdisjoint((tool, calls[0].name))
+            return unseen if is_made_up or tool in self._sources.functions else []
         # Earlier runs were retried, or were of an inner function of the same name.
         last = zip(reversed(calls), reversed(runs), strict=False)
-        return quoting or [call for call, run in last if not (run.error is None or call.span_ids)]
+        return [call for call, error in last if error is not None and call in unseen]
 
     def _function_of(self, tool: str) -> str:
         if tool in self._endings:
@@ -131,4 +146,15 @@ def _quotes(call: ToolCall, message: str) -> bool:
     texts = texts_in(call.result)
     if len(message) >= _TELLING_CHARS:
         return any(message in text for text in texts)
-    return any(re.search(rf"(?<!\w){re.escape(message)}\.?\s*$", text) for text in texts)
+    ending = rf"(?<!\w){re.escape(message)}\.?\s*$" if message else r": $"
+    return any(re.search(ending, text) for text in texts)
+
+
+def _is_answer(call: ToolCall, messages: set[str]) -> bool:
+    """Whether a tool that handled an exception made an answer of it, as of an unknown order."""
+    flags = {key: each for key, each in as_dict(call.result).items() if isinstance(each, bool)}
+    if flags and flags.get("ok") is not False:
+        return True
+    given = set(texts_in(call.arguments))
+    # A KeyError's message is just the key.
+    return all(each.strip("'\"") in given for each in messages if _quotes(call, each))

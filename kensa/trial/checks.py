@@ -24,6 +24,7 @@ from kensa.trial.caught_errors import CaughtErrors
 from kensa.trial.holes import Aspect, TraceSnapshot
 from kensa.trial.known_tools import KnownTools
 from kensa.trial.tool_sources import ToolSources
+from kensa.trial.tripwires import Tripwires
 from kensa.trial.written_tools import WrittenTools
 
 # Only the checks of the failing statement are ever shown.
@@ -82,7 +83,8 @@ class CheckLog:
         self._settings = settings
         self._marker = marker
         self._sources = sources
-        self.caught = CaughtErrors(sources)
+        self.caught = CaughtErrors(sources, sink)
+        self.tripwires = Tripwires(sink.owner)
         self._known: tuple[TraceSnapshot, KnownTools, WrittenTools] | None = None
         self._add_fault = add_fault
         self._snapshot: TraceSnapshot | None = None
@@ -94,8 +96,8 @@ class CheckLog:
         self.sink.catch_up()
         if self._snapshot is None or self._snapshot.revision is not self.sink.log.revision:
             self._snapshot = TraceSnapshot(self.sink, self._settings, self._marker)
-            tools = self._snapshot.totals.calls.tools
-            tools[:] = self.caught.mark(tools)
+            if self.caught.leave_marks(self._snapshot.totals.calls):
+                return self.snapshot()
         return self._snapshot
 
     @property

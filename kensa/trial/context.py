@@ -144,7 +144,9 @@ class TrialContext:
             self.tools._answer_from(recorded)
         if self.work.workspace:
             self.work.workspace.begin_turn()
-        self.checks.caught.start()
+        if not self.stand_in:
+            self.checks.tripwires.lay()
+            self.checks.caught.start()
 
     def add_judgement(self, judgement: Judgement) -> None:
         self._judgements.append(judgement)
@@ -243,6 +245,7 @@ class TrialContext:
             forget_followed()
             self.closing.close()
             self.tools._undo()
+            self.checks.tripwires.lift()
             self.sink.close()
             _current = None
         return msgspec.structs.replace(

@@ -123,7 +123,7 @@ class KnownTools:
         if any(self.fits(name, tool) for tool in self._called):
             return None
         if not isinstance(name, str) or pattern_of(name):
-            if self._is_in_trial(name):
+            if self.is_in_trial(name):
                 return None
             return self._server_slip(name) or self._pattern_slip(name)
         if other := self._recorded_otherwise(name):
@@ -138,7 +138,7 @@ class KnownTools:
                 f"names {name!r}, and the model asked for {meant!r}, which may be that tool behind "
                 "a prefix. No server got the call. Write the name that the model used.",
             )
-        if self._is_in_trial(name):
+        if self.is_in_trial(name):
             return None
         # Where a server's own name has an underscore, nothing shows where its tool's name begins.
         prefixed = (t.written for t in self._called if t.is_mcp and "__" not in t.written)
@@ -223,7 +223,7 @@ class KnownTools:
 
     def doubts(self, names: Sequence[Name]) -> Iterator[Slip]:
         """About names that pass, since no tool like them was called."""
-        unknown = [name for name in names if not self._is_in_trial(name)]
+        unknown = [name for name in names if not self.is_in_trial(name)]
         others = [tool.bare for tool in self._in_trial] if unknown else []
         near = {n: meant for n in unknown if (meant := nearest(spelt(n), others, 0.8))}
         offered = [name for name in self.calls.offered_tools if not OUTPUT_TOOL.fullmatch(name)]
@@ -273,7 +273,7 @@ class KnownTools:
         names |= {call.name for call in self.calls.output_calls}
         return [*self._called, *self.offers, *map(tool_name, sorted(names))]
 
-    def _is_in_trial(self, name: Name) -> bool:
+    def is_in_trial(self, name: Name) -> bool:
         watched = (tool_name(each) for names in self.sources.watched for each in names)
         if any(t.answers_to(name) or t.belongs_to(name) for t in (*self._in_trial, *watched)):
             return True

@@ -15,6 +15,7 @@ from kensa.trial.checks import CheckLog, asks_for_presence
 from kensa.trial.filters import UNSET, Filter, brief, spelt_out
 from kensa.trial.holes import TraceSnapshot, unseen_call_hole
 from kensa.trial.known_tools import Slip
+from kensa.trial.own_code import OwnCode
 from kensa.trial.scope import Doubt, Scope, Turns
 from kensa.trial.tool_arguments import ToolArguments
 
@@ -53,6 +54,7 @@ class ToolQuery:
         self.snapshot = snapshot
         self.known, self._written = checks.known_tools(snapshot)
         self._arguments = ToolArguments(self.known)
+        self._own_code = OwnCode(self.known, self._written, checks.tripwires)
         found = snapshot.totals.calls
         self._all = found.tools
         if named := [call for call in found.output_calls if call.name in about]:
@@ -183,8 +185,11 @@ class ToolQuery:
             self._checks.doubt(slip.code, f"{self._question} {slip.problem}")
         for code, problem in filter(None, slips):
             self._checks.refuse(code, f"{self._question} {problem}")
-        for name in () if self._checks.is_trusted else filter(self._written.is_for_code, names):
-            self._checks.doubt("unwatched_function", f"{self._question} {_for_code(spelt(name))}")
+        # A limit, or a check of errors, is about the calls that the model made.
+        is_ban = self._check.split(".")[-1] != "count" and not (wanted and wanted.status)
+        for name in () if self._checks.is_trusted else names:
+            if unseen := self._own_code.doubt(name, is_ban=is_ban):
+                self._checks.doubt("unwatched_function", f"{self._question} {unseen}")
         for code, problem in self.known.doubts(names):
             self._checks.warn(code, f"{self._question} {problem}")
 
@@ -264,6 +269,10 @@ class ToolQuery:
             elif not (missing := wanted.unrecorded(as_it_ran(call), may_have_run=may_have_run)):
                 found.append(call)
             doubt = doubt or (_unknown(missing, call) if missing else "")
+        if wanted.status == "error" and not (found or self._checks.caught.is_wanted):
+            unseen = (c for c in self.calls_of(wanted.name) if c.status == "ok" and not c.span_ids)
+            own = (call for call in unseen if call.tool.bare in self.known.sources.functions)
+            doubt = doubt or next((_unknown("outcome", call) for call in own), "")
         self._checks.has_read_results |= wanted.result is not UNSET
         self._checks.found_failed_call = bool(found) and wanted.status == "error"
         return found, doubt
@@ -349,14 +358,6 @@ def _only_written(written: Written, is_managed_agent: bool) -> str:
     )
 
 
-def _for_code(name: str) -> str:
-    return (
-        f"proves nothing. The project's own code calls {name}, and the model was not told of it, "
-        f"so a call would leave no trace. Add `kensa_tools.watch({json.dumps(name)})` before "
-        f"case.run, or `watch: [{name}]` to the row."
-    )
-
-
 def listed(names: Sequence[Name]) -> str:
     return ", ".join(dict.fromkeys(map(spelt, names)))
 
@@ -368,4 +369,6 @@ def _shown(call: ToolCall) -> str:
         inside = brief(call.arguments) if call.has_arguments else "..."
     words = {"error": "failed", "requested": "never seen to run", "denied": "denied"}
     outcome = f" ({words[call.status]})" if call.status in words else ""
+    if call.status == "error" and call.has_result:
+        outcome = f" (failed, and gave {brief(call.result)})"
     return f"{call.name}({inside:.300}){' (mocked)' * call.mocked}{outcome}"

@@ -11,7 +11,6 @@ from kensa.traces.answers import texts_in
 from kensa.traces.dialects.conversation import offered_tools
 from kensa.traces.dialects.values import parsed
 from kensa.traces.prompts import SYSTEM_ROLES, said_in
-from kensa.traces.tool_calls import OUTPUT_TOOL
 from kensa.traces.tool_names import (
     Name,
     pattern_of,
@@ -78,32 +77,6 @@ class WrittenTools:
             turn.text for turn in self._known.calls.turns if turn.text and writes_call(turn.text)
         ]
 
-    def is_for_code(self, name: Name) -> bool:
-        """Whether only the agent's own code could call it, as after a model has named an intent."""
-        known = self._known
-        if not isinstance(name, str) or not known.calls.turns or known.is_instrumented(name):
-            return False
-        if name not in known.sources.functions or name in self._told:
-            return False
-        uses = known.sources.uses_of(name)
-        if uses.is_spelt_out or not (uses.is_called and known.is_loaded(name)):
-            return False
-        return all(OUTPUT_TOOL.fullmatch(t.bare) for t in known.offers) or self._is_reached(name)
-
-    def _is_reached(self, function: str) -> bool:
-        """Whether loaded code leads to it, other than through a tool that was not called."""
-        known, waiting = self._known, [function]
-        offered = {tool.bare for tool in known.offers}
-        called = {call.tool.bare for call in known.calls.tools}
-        for name in waiting:
-            uses = known.sources.uses_of(name)
-            as_tool = offered & {name, *uses.titles} if name != function else set()
-            callers = sorted(filter(known.is_loaded, uses.callers))
-            if as_tool & called or not (as_tool or callers or name == function):
-                return True
-            waiting += [] if as_tool else [each for each in callers if each not in waiting]
-        return False
-
     def is_managed_agent(self, name: str) -> bool:
         """smolagents lists one to the model as a function, though it has none."""
         return (
@@ -166,10 +139,10 @@ class WrittenTools:
             is_call = is_identifier(name) or is_under_tool_key(name, written.inside.arguments)
         else:
             is_call = is_identifier(name) and not is_native
-        return is_call and not self._told.isdisjoint((tool.bare, snake_case(tool.bare)))
+        return is_call and not self.told.isdisjoint((tool.bare, snake_case(tool.bare)))
 
     @cached_property
-    def _told(self) -> set[str]:
+    def told(self) -> set[str]:
         """Each word of the prompts, of the tools' descriptions and of their results."""
         texts = [self._prompts[1], *(str(call.result) for call in self._known.calls.tools)]
         texts += [offer.decode() for offer in list(self._known.sink.log.offers) if offer]

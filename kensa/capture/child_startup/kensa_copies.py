@@ -125,7 +125,10 @@ def follow_load(module: CodeType, tools: Mapping[Source, Iterable[Mark]], found:
             return on_step
 
         search(surely=False)
-        return on_step if frame.f_code.co_filename == module.co_filename else theirs
+        if frame.f_code.co_filename != module.co_filename:
+            return theirs
+        frame.f_trace_lines = True  # The other tracer may have no use for them.
+        return on_step
 
     if pending:
         sys.settrace(on_call)

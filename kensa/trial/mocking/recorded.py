@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from kensa.capture.child_startup.kensa_swapping import real_code
+from kensa.capture.frameworks import note
 from kensa.capture.mcp.requests import Answer, McpCall
 from kensa.capture.sink import Owner
 from kensa.core.errors import ReplayError, UsageError
@@ -181,6 +182,8 @@ class RecordedTools:
 
         if found := self._take(actor, names, fits):
             self._answered.append(found)
+            if found.status == "error":  # The agent may have worded its exception as a result.
+                note("raised", found.id, found.name, arguments=found.arguments)
             return self._as_recorded(found, real)
         if self._may_run:
             return None

@@ -140,6 +140,12 @@ class KnownTools:
             )
         if self.is_in_trial(name):
             return None
+        if name in self.calls.agents:
+            return Slip(
+                "misspelt_tool",
+                f"names {name!r}, which is no tool, but an agent that took part. To forbid that, "
+                f"write `{name!r} not in kensa_trace.agents`. If it is also a tool, {_DECLARE}.",
+            )
         # Where a server's own name has an underscore, nothing shows where its tool's name begins.
         prefixed = (t.written for t in self._called if t.is_mcp and "__" not in t.written)
         meant = next((each for each in prefixed if each.endswith(f"_{name}")), None)

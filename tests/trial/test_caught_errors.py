@@ -117,6 +117,46 @@ def test_nor_is_one_that_a_retry_mends(model):
     assert ended(model, caught(lookup, lambda error: lookup(7)), 8) == ["ok"]
 
 
+@pytest.mark.parametrize(
+    ("error", "word", "status"),
+    [
+        (KeyError("ORDERS_URL"), "Could not load it: {}".format, "error"),
+        (TimeoutError(), "Could not load it: {}".format, "error"),
+        (OSError("down"), lambda e: {"ok": False, "note": str(e)}, "error"),
+        (ValueError("No such order"), lambda e: {"found": False, "note": str(e)}, "ok"),
+        (OSError("No receipt was sent"), lambda e: {"success": True, "notes": [str(e)]}, "ok"),
+    ],
+)
+def test_an_exception_in_a_result_is_a_failure_unless_the_result_says_more(
+    model, error, word, status
+):
+    def lookup(order):
+        try:
+            raise error
+        except Exception as raised:
+            return word(raised)
+
+    assert ended(model, caught(lookup), 8) == [status]
+
+
+def test_a_call_that_never_reached_its_function(model, tmp_path, monkeypatch):
+    (tmp_path / "shop.py").write_text("def lookup(number): ...")
+    monkeypatch.chdir(tmp_path)
+    run_tool = caught(lambda number: None, WORDINGS[-1])
+    assert ended(model, run_tool, 7) == ended(model, run_tool, 7, name="made_up") == ["error"]
+    assert ended(model, run_tool, 7, name="refund") == ["ok"]  # It may run elsewhere.
+
+
+def test_a_status_that_was_not_foreseen_is_unknown(model, tmp_path, monkeypatch):
+    (tmp_path / "shop.py").write_text("def lookup(order): ...")
+    monkeypatch.chdir(tmp_path)
+    model.script = in_turn(Reply(calls=[Call("lookup", {"order": 8})]), Reply("Done."))
+    with Trial() as trial:
+        trial.run(lambda: tool_loop(model.client(), "chat", run_tool=caught(lookup)))
+        assert not trial.tools.matching(status="error")
+    trial.errored("trace", "kensa_tools.watch")
+
+
 def test_a_debugger_keeps_its_place():
     def debugger(*event):
         return None

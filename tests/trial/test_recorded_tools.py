@@ -70,6 +70,7 @@ def again(tmp_path):
 
     def record(agent, watched=None, **policy):
         with Trial() as first:
+            first.open.checks.caught.is_wanted = True
             if watched:
                 first.open.tools.watch(watched)
             first.run(agent)
@@ -96,6 +97,25 @@ def test_a_function_that_was_never_watched_gives_what_the_model_was_shown(model,
         repay(1, 1)  # The test's own call is its own business.
     trial.passed()
     assert RAN == ["repay"]
+
+
+def find_parcel(order):
+    raise ConnectionError("the courier does not answer")
+
+
+def test_a_failure_that_the_loop_worded_as_a_result_is_still_one(model, again):
+    def run_tool(name, arguments):
+        try:
+            return find_parcel(**arguments)
+        except ConnectionError:
+            return "Try again later."
+
+    model.script = asking(Call("find_parcel", {"order": 7}))
+    client = model.client()
+    with again(agent := lambda: tool_loop(client, "chat", run_tool=run_tool)) as trial:
+        trial.run(agent)
+        assert [call.status for call in trial.tools.calls] == ["error"]
+    trial.passed()
 
 
 def test_the_tools_of_a_benchmarks_own_user_are_answered_too(model, again):

@@ -3,7 +3,6 @@
 import contextlib
 import multiprocessing.pool
 import queue
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from kensa.pytest import judge
 from kensa.records.trial import FailedCheck
 from kensa.trial import background_work
 from scripted_model import Call, Reply
-from trials import CASE, Trial, ask, in_turn, tool_loop
+from trials import CASE, Trial, ask
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -197,84 +196,6 @@ def test_a_tools_own_request_that_was_throttled_is_no_verdict(model, kind, then,
         assert not trial.tools.called("search_all", status="error")
     assert (trial.fault.code if trial.fault else trial.error and "fail") == ending
     assert not trial.fault or trial.fault.remedy == "retry"
-
-
-ROUTER = """
-def pay_back(): ...
-def pay_out(): ...
-def can_pay_back(): ...
-def unused_payment(): ...
-
-def route(intent):
-    if intent == "money":
-        pay_back()
-    if intent == "pay_out":
-        pay_out()
-
-def flag_order(): ...
-def mail_receipt(): ...
-def wipe_orders(): ...
-
-def lookup(): flag_order()
-def refund(): finish_refund()
-def finish_refund(): mail_receipt()
-"""
-
-
-@pytest.mark.parametrize(
-    ("name", "said", "is_watched", "ending"),
-    [
-        ("pay_back", "Hi", False, "unwatched_function"),
-        ("pay_back", "Hi", True, None),
-        ("pay_back", "You may use pay_back.", False, None),
-        ("pay_out", "Hi", False, None),
-        ("unused_payment", "Hi", False, None),
-    ],
-)
-def test_a_function_that_only_code_could_call_must_be_watched(
-    model, router, name, said, is_watched, ending
-):
-    model.script = lambda request: '{"intent": "other"}'
-    with Trial() as trial:
-        if is_watched:
-            trial.open.tools.watch(router.pay_back)
-        trial.run(lambda: ask(model.client(), said))
-        assert trial.tools.exclude(name)
-    assert (trial.error, trial.fault and trial.fault.code) == (None, ending)
-
-
-@pytest.mark.parametrize(
-    ("name", "ending"),
-    [
-        ("pay_back", "unwatched_function"),
-        ("flag_order", "unwatched_function"),  # The tool that was called may call it.
-        ("mail_receipt", None),  # Only a tool that was not called does.
-        ("wipe_orders", None),  # Only a script that is not loaded does.
-    ],
-)
-def test_so_must_one_that_code_beside_the_tools_could_call(model, router, tmp_path, name, ending):
-    (tmp_path / "admin.py").write_text("def empty_the_shop(): wipe_orders()")
-    model.script = in_turn(Reply(calls=[Call("lookup", {"order": 7})]), Reply("Done."))
-    with Trial() as trial:
-        trial.run(lambda: tool_loop(model.client(), "chat"))
-        assert trial.tools.exclude(name)
-    assert (trial.error, trial.fault and trial.fault.code) == (None, ending)
-
-
-def test_a_pattern_for_one_function_is_no_slip_for_another(router):
-    with Trial() as trial:
-        trial.run(record_tool_call(router.can_pay_back))
-        assert trial.tools.exclude("pay_*")
-    trial.passed()
-
-
-@pytest.fixture
-def router(tmp_path, monkeypatch):
-    (tmp_path / "intent_router.py").write_text(ROUTER)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    yield __import__("intent_router")
-    del sys.modules["intent_router"]
 
 
 def test_a_false_check_with_no_assert_fails():

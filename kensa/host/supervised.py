@@ -22,6 +22,7 @@ from kensa.pytest_hooks.expand import planned_trial
 from kensa.records.control import Collect
 from kensa.records.plan import PlannedCase, PlannedTrial
 from kensa.records.trial import CaseId, Fault, TrialId
+from kensa.trial.project_files import own_modules
 from kensa.trial.variant import HostVariant
 
 # These would reseed, rerun or fork trials, or take over the stack dump that explains a hang.
@@ -170,6 +171,7 @@ class SupervisedDriver(Driver):
 
     def settle_memory(self) -> None:
         """A collection writes to every object that it visits, and so would copy shared pages."""
+        own_modules()
         # To replace an entry of the type cache, a child would write to the entry's old name.
         if sys.version_info >= (3, 13):
             sys._clear_internal_caches()

@@ -6,16 +6,15 @@ and is gone after the function's first run.
 
 import contextlib
 import re
-import sys
 from collections.abc import Callable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from kensa.capture.child_startup.kensa_swapping import diverted, real_code
 from kensa.capture.sink import Owner
 from kensa.core import clock
 from kensa.traces.tool_names import pattern_of
-from kensa.trial.project_files import is_own_file
+from kensa.trial.project_files import own_modules
 from kensa.trial.tool_objects import functions_of, is_class, is_own_function, tool_name_of
 
 # Not a pattern such as `*`, which says nothing of a function.
@@ -81,10 +80,7 @@ class Tripwires:
 def _held_as(names: set[str]) -> Iterator[tuple[str, Any]]:
     """What the project's loaded modules, and their classes, hold under those names."""
     patterns = {name: pattern for name in names if (pattern := pattern_of(name))}
-    for module in list(sys.modules.values()) if names else ():
-        fields = vars(module) if type(module) is ModuleType else {}
-        if not (isinstance(file := fields.get("__file__"), str) and is_own_file(file)):
-            continue
+    for fields in map(vars, own_modules() if names else ()):
         classes = (each for each in list(fields.values()) if is_class(each))
         own = [vars(each) for each in classes if each.__module__ == fields.get("__name__")]
         for holder in (fields, *own):

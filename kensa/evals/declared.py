@@ -21,36 +21,30 @@ from kensa.evals.checks import (
 from kensa.evals.conversation import SimulatedUser
 from kensa.evals.messages import Conversation
 from kensa.records.case_file import EvalRow, Placed, UserGoal
-from kensa.records.ideas import Called, Checks, Mocks
+from kensa.records.ideas import Called, Checks, Mocks, MockSpec
 from kensa.records.trial import Fault
 from kensa.traces.tool_names import tool_name
 from kensa.trial.context import TrialContext, current_trial
+from kensa.trial.mocking.mocks import ControlledTool, Mock
 from kensa.workspace.folder import open_workspace
 
 
-@dataclass(frozen=True)
-class Outages:
-    """The tools that a row makes raise, and those of its checks' names that need no call."""
-
-    tools: tuple[str, ...]
-    limited: tuple[str, ...]
+Outages = tuple[tuple[str, MockSpec], ...]
 
 
-def outages_of(row: EvalRow, own: dict[str, Any]) -> Outages:
+def outages_of(own: dict[str, Any]) -> Outages:
     """`own` are the row's settings without the file's defaults, whose mocks are a safety net."""
     mocks = each_mock(msgspec.convert(own.get("mocks", {}), Mocks, strict=False))
-    tools = dict.fromkeys(tool for tool, mock in mocks if mock.raises and not mock.optional)
-    checks = msgspec.convert(own["checks"], Checks, strict=False)
-    return Outages(tuple(tools), (*_limited(checks), *_limited(row.checks, only_wholly=True)))
+    return tuple((tool, mock) for tool, mock in mocks if mock.raises and not mock.optional)
 
 
-def _limited(checks: Checks, *, only_wholly: bool = False) -> Iterator[str]:
-    """`only_wholly` leaves out the tools of which some failed call would be allowed."""
+def _forbidden(checks: Checks) -> Iterator[str]:
+    """The tools of which no failed call is allowed, so that their mocks are a safety net."""
     yield from (*checks.exclude, *checks.no_errors)
-    yield from (name for name, most in checks.max_calls.items() if not (only_wholly and most))
-    yield from (c.name for c in checks.not_called if not only_wholly or c == Called(name=c.name))
+    yield from (name for name, most in checks.max_calls.items() if not most)
+    yield from (call.name for call in checks.not_called if call == Called(name=call.name))
     for *_, part in parts_of(checks):
-        yield from _limited(part, only_wholly=only_wholly)
+        yield from _forbidden(part)
 
 
 @dataclass(frozen=True)
@@ -78,6 +72,8 @@ class Declared:
 class Adopted:
     declared: Declared
     asked: Any
+    outages: list[tuple[str, ControlledTool, Mock]]
+    """Each with its tool's name, as the row gives it."""
     conversation: Conversation | None = None
 
     def hear(self, result: Any) -> Any:
@@ -106,11 +102,15 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
                 f"checks of two rows cannot share one trace. {_PARAMETRIZE}"
             )
         return adopted
-    for tool, mock in each_mock(declared.row.mocks):
+    outages = []
+    for tool, spec in each_mock(declared.row.mocks):
         try:
-            given = {} if mock.returns is msgspec.UNSET else {"returns": mock.returns}
-            raises = error_from(mock.raises) if mock.raises else None
-            trial.tools.mock(tool, **given, raises=raises, times=mock.times, when=mock.when)
+            returns = None if spec.returns is msgspec.UNSET else spec.returns
+            raises = error_from(spec.raises) if spec.raises else None
+            mock = Mock(returns=returns, raises=raises, times=spec.times, when=spec.when)
+            controlled = trial.tools._add(tool, mock)
+            if (tool, spec) in declared.outages:
+                outages.append((tool, controlled, mock))
         except UsageError as error:
             raise UsageError(f"{declared.place}: mocks: {error}") from None
     for question in every_question(declared.row.checks):
@@ -130,7 +130,7 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
             open_workspace("workspace").add(placed.source, to=placed.to)
         except UsageError as error:
             raise UsageError(f"{declared.place}: workspace: {error}") from None
-    adopted = _adopted[trial] = Adopted(declared, asked)
+    adopted = _adopted[trial] = Adopted(declared, asked, outages)
     return adopted
 
 
@@ -140,8 +140,11 @@ def check_adopted(trial: TrialContext) -> None:
     if adopted is None:
         return
     declared = adopted.declared
-    if runs and declared.outages.tools:
-        trial.checks.unfounded.extend(_unmet_outages(trial, declared))
+    if runs and adopted.outages and (fault := _unmet_outage(trial, adopted)):
+        if trial.stand_in:  # An audit ignores `unfounded`, which would blame its stand-in.
+            trial.add_fault(fault)
+        else:
+            trial.checks.unfounded.append(fault)
     if declared.row.checks == Checks():
         return
     if not runs:
@@ -155,26 +158,35 @@ def check_adopted(trial: TrialContext) -> None:
         apply_checks(declared.row.checks, trial.trace, adopted.asked, output, **place)
 
 
-def _unmet_outages(trial: TrialContext, declared: Declared) -> Iterator[Fault]:
-    """Call before the row's checks, while `absent` holds only what the test's body ruled out."""
+def _unmet_outage(trial: TrialContext, adopted: Adopted) -> Fault | None:
+    """One of a row's outages is enough, since an agent may rightly stop at the first.
+
+    Call before the row's checks, while `forbidden` holds only what the test's body ruled out.
+    """
     snapshot = trial.checks.snapshot()
     fits = trial.checks.known_tools(snapshot)[0].fits
-    limited = [*declared.outages.limited, *trial.checks.absent]
-    called = [call.tool for call in snapshot.totals.calls.tools if call.mocked]
-    for given in declared.outages.tools:
-        if given in trial.tools._mcp.waiting:  # It is no tool at all, which has its own error.
+    forbidden = [*_forbidden(adopted.declared.row.checks), *trial.checks.forbidden]
+    # An audit's stand-in plays a stored call again without asking the mock.
+    played = snapshot.totals.calls.tools if trial.stand_in else []
+    failed = [call.tool for call in played if call.mocked and call.status == "error"]
+    unmet = []
+    for given, tool, mock in adopted.outages:
+        if any(fits(name, tool_name(own)) for name in forbidden for own in tool.names):
             continue
-        tool = trial.tools._mocked_by_name[given]
-        if tool.was_called or any(fits(name, each) for name in tool.names for each in called):
-            continue
-        if not any(fits(name, tool_name(own)) for name in limited for own in tool.names):
-            message = (
-                f"{declared.place}: this row makes {given} raise, but the agent never called it, "
-                "so the outage was not tested. Give an input that leads to the call, and add the "
-                "tool to `include` if the agent must make it. If the call need not happen, add "
-                "`optional: true` to the mock."
-            )
-            yield Fault(kind="test", code="unused_mock", message=message)
+        if mock.has_answered or any(fits(name, each) for name in tool.names for each in failed):
+            return None
+        unmet.append(given)
+    # A name that is no tool at all has its own error.
+    if not unmet or any(fault.code == "unknown_mock" for fault in trial.tools._idle()):
+        return None
+    message = (
+        f"{adopted.declared.place}: this row makes {' and '.join(dict.fromkeys(unmet))} raise, but "
+        "no call reached that mock, so the outage was not tested. If the tool was called, correct "
+        "the mocks' `when` or `times`. If not, give an input that leads to the call, and add the "
+        "tool to `include` if the agent must make it. If the mock need not answer, add "
+        "`optional: true` to it."
+    )
+    return Fault(kind="test", code="unused_mock", message=message)
 
 
 def check_limits(trial: TrialContext, error: BaseException) -> None:

@@ -102,9 +102,7 @@ def _evals_in(file: Path, own: list[str]) -> list[KensaCase]:
         except BadKey as error:
             raise _placed(error, file, row) from error
         whole = {**case.row, **_as_written(read), **case.row}
-        declared.append(
-            KensaCase(whole, Declared(read, shown, row.line, outages_of(read, given[0])))
-        )
+        declared.append(KensaCase(whole, Declared(read, shown, row.line, outages_of(given[0]))))
     return declared
 
 

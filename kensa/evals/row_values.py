@@ -1,6 +1,7 @@
 """Brings a row's settings to one shape, from YAML, JSON or the text of a spreadsheet's cells."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,7 +14,7 @@ from kensa.records.case_file import EvalRow, UserGoal
 from kensa.records.ideas import Called, Checks, MockSpec
 from kensa.tables.columns import BadLine, loosely
 from kensa.tables.yaml_rows import yaml_value
-from kensa.trial.filters import STATUSES
+from kensa.trial.filters import STATUSES, differences
 
 CHECKS = Checks.__struct_fields__
 SETTINGS = (
@@ -258,10 +259,34 @@ def _called(check: str, call: Any) -> dict[str, Any]:
 
 def _mock(tool: str, mock: Any) -> Any:
     if isinstance(mock, list) and mock:
-        return [_mock(tool, each) for each in mock]
+        mocks = [_mock(tool, each) for each in mock]
+        _refuse_hidden(tool, mocks)
+        return mocks
     if not isinstance(mock, dict):
         raise BadKey(tool, f"the mock of {tool!r} must be {{returns: ...}} or {{raises: ...}}.")
     return _fields(f"the mock of {tool!r}", mock, MockSpec.__struct_fields__, "returns")
+
+
+def _refuse_hidden(tool: str, mocks: list[Any]) -> None:
+    """By the order in which `ControlledTool.add` queues them."""
+    numbered = [(n, mock) for n, mock in enumerate(mocks, 1) if isinstance(mock, dict)]
+    for (first, earlier), (second, later) in itertools.combinations(numbered, 2):
+        wide, narrow = earlier.get("when") or {}, later.get("when") or {}
+        if "times" in earlier:
+            continue
+        if wide == narrow and "times" not in later:
+            raise BadKey(
+                tool,
+                f"mock {first} of {tool!r} can never answer, since mock {second} takes the same "
+                f"calls and neither has `times`. To use them in turn, add `times: 1` to mock "
+                f"{first}. Otherwise give each a `when` of its own, or remove one.",
+            )
+        if wide and wide != narrow and not any(differences(wide, narrow, "when")):
+            raise BadKey(
+                tool,
+                f"mock {second} of {tool!r} can never answer, since the `when` of mock {first} "
+                f"fits all its calls. Put mock {second} first.",
+            )
 
 
 def _fields(

@@ -37,7 +37,7 @@ class MockSpec(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, om
     raises: Text | None = None
     """Such as `TimeoutError`, `ValueError: a message` or `shop.errors.NotFound`."""
     optional: bool = False
-    """A row may pass though the agent never calls the tool that `raises`."""
+    """A row may pass though no call reaches this mock that `raises`."""
 
 
 Mocks = dict[str, MockSpec | list[MockSpec]]

@@ -72,6 +72,8 @@ class CheckLog:
         self.reliances = 0
         self.absent: set[Name] = set()
         """The tools of which an answer said that there were no further calls."""
+        self.forbidden: set[Name] = set()
+        """Those of `absent` of which no failed call was allowed, whatever its arguments."""
         self.has_read_results = False
         self.found_failed_call = False
         """Whether the latest search was for a call with the status `error`, and found one."""

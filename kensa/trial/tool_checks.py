@@ -163,6 +163,7 @@ class Tools:
             return query.answer(False, f"{listed(found)} was called", decided_by=found)
         query.require_whole(lambda tools: any(query.has(name, tools) for name in banned))
         query.require_meant(banned)
+        self._checks.forbidden.update(banned)
         return query.answer(True)
 
     @_Check
@@ -225,6 +226,8 @@ class Tools:
             return query.answer(True)
         query.require_sure(doubt)
         query.require_meant([name], wanted)
+        if arguments is UNSET and result is UNSET and status in (None, "error"):
+            self._checks.forbidden.add(name)
         return query.answer(False, lambda: query.nearest(wanted))
 
     @_Check

@@ -84,6 +84,34 @@ def test_a_case_from_a_file_gets_a_checks_entry(project, recorded):
     assert list(outcomes(case).values()) == ["caught"] * 5
 
 
+def test_a_rows_outage_catches_an_agent_that_never_meets_it(project):
+    rows = """
+    defaults: {max_calls: {find: 1}}
+    cases:
+    - {id: down, input: Hi, mocks: {find: {raises: TimeoutError}}, max_calls: {find: 2}}
+    - {id: optional, input: Hi, mocks: {find: {raises: TimeoutError, optional: true}}}
+    """
+    project.write("tests/evals/rows.yaml", rows)
+    project.write("orders.py", "def find(order): return 'shipped'")
+    project.evals("""
+    import contextlib, orders
+    from kensa.pytest import load_evals
+
+    def agent(case):
+        with contextlib.suppress(TimeoutError):
+            orders.find(7)
+
+    @pytest.mark.parametrize("case", load_evals("rows.yaml"))
+    def test_rows(case, kensa_run):
+        case.run(kensa_run)
+    """)
+    assert project.evaluate().code == 0
+    cases = project.kensa("audit", "--json").cases
+    assert having(cases["down"], "caught") == {"do_nothing", "drop_call find"}
+    assert cases["down"]["limited"] is None
+    assert having(cases["optional"], "caught") == {"repeat_call find"}
+
+
 def test_an_eval_that_reads_a_database_needs_run_tools(project, server, recorded):
     recorded("""
     @cases("A-1")

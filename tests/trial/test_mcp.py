@@ -19,7 +19,8 @@ from kensa import record_llm_call
 from kensa.capture.editing import NewDescriptions
 from kensa.capture.mcp.connection import McpConnection
 from kensa.core.errors import UsageError
-from kensa.pytest import mcp_agent
+from kensa.evals.declared import check_adopted
+from kensa.pytest import load_evals, mcp_agent
 from kensa.traces.tool_results import shows_failure
 from kensa.trial.mocking.finding import Finder
 from kensa.wire.mcp import McpServer, result_for
@@ -143,6 +144,17 @@ def test_the_agents_own_calls_are_seen_and_listed_tools_are_known(url, ran, in_p
         assert trial.tools.exclude("archive_note")
     trial.passed()
     assert ran() == ["search old"]
+
+
+@pytest.mark.parametrize(("note", "code"), [("n2", None), ("n9", "unused_mock")])
+def test_a_rows_outage_must_answer_a_call(url, elsewhere, tmp_path, note, code):
+    mocks = {"delete_note": [{"raises": "OSError", "when": {"note_id": note}}, {"returns": "kept"}]}
+    (tmp_path / "rows.json").write_text(json.dumps([{"id": "a", "input": "Hi", "mocks": mocks}]))
+    (case,) = load_evals(tmp_path / "rows.json")
+    with Trial() as trial:
+        case.run(lambda case: asyncio.run(own_calls(url, DELETE)()))
+        check_adopted(trial.open)
+    assert (trial.error, trial.fault and trial.fault.code) == (None, code)
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")

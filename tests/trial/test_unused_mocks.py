@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from kensa.core.errors import UsageError
 from kensa.evals.declared import check_adopted
 from kensa.pytest import load_evals
 from small_agents import empty_project, uses  # noqa: F401
@@ -19,7 +20,8 @@ SOME = [{"name": "find_order", "arguments": {"order": 9}}]
 
 @pytest.fixture
 def orders(tmp_path, monkeypatch):
-    (tmp_path / "outage_orders.py").write_text("def find_order(order): return 'shipped'")
+    source = "def find_order(order): return 'shipped'\ndef cancel_order(order): return 'done'"
+    (tmp_path / "outage_orders.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__("outage_orders")
     del sys.modules["outage_orders"]
@@ -55,11 +57,15 @@ def meets_outage(orders):
         ({"mocks": {"find_order": [DOWN | {"times": 1}, {"returns": 1}]}}, {}),
         ({"mocks": {"find_order": DOWN | {"times": 1}}}, {"mocks": {"find_order": {"returns": 1}}}),
         (OUTAGE, {"max_calls": {"*": 5}, "not_called": SOME}),
+        (OUTAGE | {"max_calls": {"find_order": 2}, "not_called": SOME}, {}),
+        ({"mocks": {"find_order": [DOWN | {"times": 1}, {"raises": "OSError"}]}}, {}),
+        ({"mocks": {"cancel_order": DOWN, "find_order": DOWN}}, {}),
+        ({"mocks": {"cancel_order": DOWN, "find_order": DOWN}, "exclude": ["cancel_order"]}, {}),
     ],
 )
 def test_an_outage_that_the_agent_never_met_is_an_error(run_row, orders, row, defaults):
     trial = run_row(row, uses("greet"), defaults)
-    trial.errored("test", "rows.json:1", "find_order raise", "never called", "`optional: true`")
+    trial.errored("test", "rows.json:1", "find_order raise", "no call reached", "`optional: true`")
     assert trial.fault.code == "unused_mock"
     run_row(row, lambda: meets_outage(orders), defaults).passed()
 
@@ -71,10 +77,9 @@ def test_an_outage_that_the_agent_never_met_is_an_error(run_row, orders, row, de
         ({"mocks": {"find_order": {"returns": "lost"}}}, {}),
         ({}, OUTAGE),
         (OUTAGE | {"exclude": ["find_*"]}, {}),
-        (OUTAGE | {"not_called": SOME}, {}),
-        (OUTAGE | {"max_calls": {"find_order": 2}}, {}),
+        (OUTAGE | {"not_called": ["find_order"]}, {}),
+        (OUTAGE | {"max_calls": {"find_order": 0}}, {}),
         (OUTAGE | {"turns": {"1": {"exclude": ["find_order"]}}}, {}),
-        (OUTAGE | {"turns": {"1": {"max_calls": {"find_order": 2}}}}, {}),
         (OUTAGE, {"exclude": ["find_order"]}),
         (OUTAGE, {"no_errors": True}),
         ({"mocks": {"outage_orders:find_order": DOWN}, "exclude": ["find_order"]}, {}),
@@ -86,6 +91,46 @@ def test_a_safety_net_needs_no_call(run_row, row, defaults):
 
 def test_the_tests_body_may_rule_the_call_out(run_row):
     run_row(OUTAGE, uses("greet"), body=lambda tools: tools.exclude("find_order")).passed()
+
+
+def test_a_limit_in_the_tests_body_does_not(run_row):
+    trial = run_row(OUTAGE, uses("greet"), body=lambda tools: tools.count("find_order") <= 1)
+    assert trial.fault.code == "unused_mock"
+
+
+@pytest.mark.parametrize(
+    "mocks", [DOWN | {"when": {"order": 7}}, [{"returns": 1, "times": 1}, DOWN]]
+)
+def test_a_call_that_another_mock_answered_is_no_outage(run_row, orders, mocks):
+    row, defaults = {"mocks": {"find_order": mocks}}, {"mocks": {"find_order": {"returns": 1}}}
+    assert run_row(row, lambda: orders.find_order(8), defaults).fault.code == "unused_mock"
+    run_row(row, lambda: (orders.find_order(8), meets_outage(orders)), defaults).passed()
+
+
+def test_a_trap_for_a_forbidden_value_is_optional(run_row, orders):
+    trap = DOWN | {"when": {"order": 9}, "optional": True}
+    row = {"mocks": {"find_order": [trap, {"returns": 1}]}, "not_called": SOME}
+    run_row(row, lambda: orders.find_order(8)).passed()
+
+
+@pytest.mark.parametrize(
+    ("mocks", "said"),
+    [
+        ("[{raises: OSError}, {returns: 1}]", "mock 1 .* add `times: 1`"),
+        ("[{returns: 1, when: {a: 1}}, {returns: 2, when: {a: 1}}]", "mock 1 .* add `times: 1`"),
+        ("[{returns: 1, when: {a: 1}}, {returns: 2, when: {a: 1, b: 2}}]", "Put mock 2 first"),
+        ("[{returns: 1, when: {a: 1, b: 2}}, {returns: 2, when: {a: 1}}]", None),
+        ("[{returns: 1}, {returns: 2, when: {a: 1}}, {raises: OSError, times: 1}]", None),
+    ],
+)
+def test_a_mock_that_can_never_answer_is_refused(tmp_path, mocks, said):
+    file = tmp_path / "rows.yaml"
+    file.write_text(f"- id: a\n  input: Hi\n  mocks:\n    find_order: {mocks}")
+    if said is None:
+        assert len(load_evals(file)) == 1
+        return
+    with pytest.raises(UsageError, match=f"line 4.*{said}"):
+        load_evals(file)
 
 
 def test_a_name_that_no_server_listed_keeps_its_own_error(run_row):
@@ -106,3 +151,5 @@ def test_a_fork_may_meet_the_outage(run_row, orders):
         child.join()
 
     run_row(OUTAGE, agent).passed()
+    missed = {"mocks": {"find_order": [DOWN | {"when": {"order": 9}}, {"returns": 1}]}}
+    assert run_row(missed, agent).fault.code == "unused_mock"

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import mmap
 import os
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -37,9 +38,11 @@ class Mock:
     is_recorded: bool = False
     """True if it is no mock of the test's, and gives what the real function once did."""
     _left: Any = None
+    _answered: Any = None
 
     def prepare(self) -> None:
-        """The count is shared with forks, which would otherwise each start from `times`."""
+        """Forks share the count, or each would start from `times`, and whether it answered."""
+        self._answered = mmap.mmap(-1, 1)
         if self.times is not None:
             import multiprocessing
 
@@ -48,6 +51,13 @@ class Mock:
 
     def take(self) -> bool:
         return self.times is None or self._left.acquire(False)
+
+    def note_answer(self) -> None:
+        self._answered[0] = 1
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self._answered[0])
 
     @property
     def is_used_up(self) -> bool:
@@ -75,8 +85,6 @@ class ControlledTool:
         self.given_name: str | None = None
         self.mocked_ns: int | None = None
         """When it got its first mock."""
-        self.was_called = False
-        """In this process. Only the trace shows a fork's calls."""
         self.recorded: Callable[[Sequence[str], FunctionType, Json], Mock | None] | None = None
         """Answers the calls that no mock does."""
         self.functions: dict[CodeType, FunctionType] = {}
@@ -161,10 +169,10 @@ class ControlledTool:
         return is_refused or not all(each.is_used_up for each in fitting)
 
     def take(self, name: str, arguments: dict[str, Any]) -> Mock | None:
-        self.was_called = True
         with self._lock:
             fitting = [each for each in self._mocks if each.fits(arguments)]
             if mock := next((each for each in fitting if each.take()), None):
+                mock.note_answer()
                 if mock.is_used_up:
                     self._on_used_up()
                 return mock

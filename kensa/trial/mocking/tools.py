@@ -59,7 +59,6 @@ class KensaTools:
         self._undoing = contextlib.ExitStack()
         self._diversions = Diversions(self._finder, self._undoing, self._report)
         self._tools = self._diversions.tools
-        self._mocked_by_name: dict[str, ControlledTool] = {}
         self._rewrites = Rewrites(sink.history)
         self._recorded: RecordedTools | None = None
         self._mcp = McpTools(sink, self._tools, self._find_again, self._report)
@@ -90,15 +89,18 @@ class KensaTools:
             mock.returns = returns
         if (returns is not UNSET) + (raises is not None) + (calls is not None) > 1:
             raise UsageError("A mock takes one of returns, raises and calls.")
+        self._add(tool, mock, name)
+
+    def _add(self, tool: Any, mock: Mock, name: str | None = None) -> ControlledTool:
+        __tracebackhide__ = True
         _check(mock)
         found = self._find(tool)
         if found.places:
             _check_against(mock, found)
         controlled = self._control(found, name)
         controlled.add(mock)
-        if isinstance(tool, str):
-            self._mocked_by_name[tool] = controlled
         self._guard_children(found, controlled, stops=True)
+        return controlled
 
     def watch(self, tool: Any, *, name: str | None = None) -> None:
         """Let the function run, and record each call, even one that no model asked for."""

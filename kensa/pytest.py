@@ -11,6 +11,7 @@ from kensa.evals.messages import Conversation, KensaMessage
 from kensa.evals.output_schema import schema_breach
 from kensa.evals.scores import grade, score
 from kensa.pytest_hooks.run_fixtures import run_fixture
+from kensa.trial.containing import containing
 from kensa.trial.mocking.tools import KensaTools
 from kensa.trial.trace import KensaTrace
 from kensa.workspace.folder import KensaWorkspace
@@ -30,6 +31,7 @@ __all__ = [
     "answer_excludes",
     "answer_text",
     "coding_agent",
+    "containing",
     "grade",
     "judge",
     "kensa_case",

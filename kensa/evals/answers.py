@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from kensa.core.errors import JudgeError, UsageError
 from kensa.core.jsonable import jsonable
 from kensa.core.text import clip
+from kensa.core.text_search import holds, loose_match
 from kensa.evals.returned import (
     data_of,
     is_conversation,
@@ -24,7 +25,6 @@ from kensa.evals.returned import (
     unwrapped,
 )
 from kensa.evals.said import Said, messages_in, replies_of
-from kensa.evals.text_search import holds, loose_match
 from kensa.judge.prompt import as_text
 from kensa.trial.context import current_trial
 

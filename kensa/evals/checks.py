@@ -26,6 +26,7 @@ from kensa.evals.output_schema import schema_breach, schema_faults
 from kensa.process.commands import command_pattern
 from kensa.records.ideas import Called, Checks, Mocks, MockSpec
 from kensa.records.trial import FailedCheck
+from kensa.trial.containing import containing
 from kensa.trial.context import current_trial
 from kensa.trial.trace import KensaTrace
 from kensa.workspace.folder import open_workspace
@@ -102,7 +103,12 @@ def questions_of(checks: Checks) -> Iterator[Question]:
         yield Question("skills", "skills.include", (checks.skills,))
     for check in ("called", "not_called"):
         for call in getattr(checks, check):
-            yield Question(check, "tools.called", (call.name,), _filters(call), check != "called")
+            texts, is_negated = _result_texts(call), check != "called"
+            # Any one of the forbidden texts fails, as under `output_excludes`.
+            for held in [[each] for each in texts] if is_negated and texts else [texts]:
+                yield Question(
+                    check, "tools.called", (call.name,), _filters(call, held), is_negated
+                )
     for name in checks.no_errors:
         failed = (("status", "error"),)
         yield Question("no_errors", "tools.called", (name,), failed, is_negated=True)
@@ -120,22 +126,28 @@ def every_question(checks: Checks) -> Iterator[Question]:
         yield from every_question(own)
 
 
-def _filters(call: Called) -> tuple[tuple[str, Any], ...]:
+def _result_texts(call: Called) -> list[str]:
+    texts = call.result_contains or []
+    return [texts] if isinstance(texts, str) else texts
+
+
+def _filters(call: Called, result_texts: list[str]) -> tuple[tuple[str, Any], ...]:
     """The keywords of `tools.called`."""
     given = msgspec.to_builtins(call)
-    patterns = {
-        key: "(?i)" + r"\s+".join(map(re.escape, re.split(r"\s+", text)))
-        for key, text in call.arguments_contain.items()
-    } | call.arguments_match
-    if patterns:
-        compiled = {key: re.compile(pattern) for key, pattern in patterns.items()}
-        given["arguments"] = given.get("arguments", {}) | compiled
+    texts = {key: containing(text) for key, text in call.arguments_contain.items()}
+    patterns = {key: re.compile(pattern) for key, pattern in call.arguments_match.items()}
+    if texts or patterns:
+        given["arguments"] = given.get("arguments", {}) | texts | patterns
+    if result_texts:
+        given["result"] = containing(*result_texts)
     keys = ("arguments", "result", "status", "whole_values")
     return tuple((key, given[key]) for key in keys if key in given)
 
 
 def _call_faults(call: Called) -> Iterator[str]:
     yield from _pattern_faults("arguments_match", call.arguments_match.values())
+    if call.result_contains and call.result is not msgspec.UNSET:
+        yield f"the result of {call.name!r} is checked in two ways. Keep one."
     keys = [*call.arguments_contain, *call.arguments_match]
     if keys and call.arguments is not msgspec.UNSET:
         if not isinstance(call.arguments, dict):

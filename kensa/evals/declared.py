@@ -28,7 +28,6 @@ from kensa.trial.context import TrialContext, current_trial
 from kensa.trial.mocking.mocks import ControlledTool, Mock
 from kensa.workspace.folder import open_workspace
 
-
 Outages = tuple[tuple[str, MockSpec], ...]
 
 

@@ -9,10 +9,12 @@ import msgspec
 
 from kensa.core.jsonable import jsonable
 from kensa.core.secrets import scrub_value
-from kensa.evals.checks import each_mock, parts_of, questions_of, split_error
+from kensa.evals.checks import each_mock, every_question, parts_of, questions_of, split_error
 from kensa.ideas.literals import INDENT, WIDTH, Code, bracketed, exploded, flat
 from kensa.ideas.store import function_name
 from kensa.records.ideas import Checks, Idea, Mocks
+from kensa.traces.dialects.values import as_dict
+from kensa.trial.containing import Containing
 
 
 def source_of(idea: Idea) -> str:
@@ -51,13 +53,16 @@ def _signed(body: str) -> str:
 
 
 def _imports(checks: Checks) -> Iterator[str]:
-    if checks.output_matches or _has_patterns(checks):
+    given = (value for question in every_question(checks) for _, value in question.keywords)
+    values = [inner for each in given for inner in (each, *as_dict(each).values())]
+    if checks.output_matches or any(isinstance(each, re.Pattern) for each in values):
         yield from ("import re", "")
     yield "import pytest"
     used = {
         "answer_contains": checks.output_contains,
         "answer_excludes": checks.output_excludes,
         "answer_text": checks.answers or checks.output_matches,
+        "containing": any(isinstance(each, Containing) for each in values),
         "judge": checks.judge,
         "kensa_case": True,
         "schema_breach": checks.output_schema is not None,
@@ -68,15 +73,11 @@ def _imports(checks: Checks) -> Iterator[str]:
     yield from [line] if len(line) <= WIDTH else wrapped
 
 
-def _has_patterns(checks: Checks) -> bool:
-    calls = (*checks.called, *checks.not_called)
-    has_own = any(call.arguments_contain or call.arguments_match for call in calls)
-    return has_own or any(_has_patterns(own) for *_, own in parts_of(checks))
-
-
 def _literal(value: Any) -> Any:
     if isinstance(value, re.Pattern):
         return Code(f"re.compile({flat(value.pattern)})")
+    if isinstance(value, Containing):
+        return Code(f"containing({', '.join(map(flat, value.texts))})")
     if isinstance(value, dict):
         return {str(jsonable(key)): _literal(each) for key, each in value.items()}
     return jsonable(value)

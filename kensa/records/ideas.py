@@ -49,13 +49,15 @@ class Called(Record, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     name: Text
     arguments: Any = UNSET
     arguments_contain: dict[str, Text] = {}
-    """For each argument, a text that it holds, in any letter case or spacing."""
+    """For each argument, a text that it holds, in any letter case, spacing or typography."""
     arguments_match: dict[str, Text] = {}
     """For each argument, a regular expression that is found in it."""
     result: Any = UNSET
+    result_contains: Text | Annotated[list[Text], Meta(min_length=1)] | None = None
+    """Texts that the result holds. `called` needs all of them, and `not_called` forbids each."""
     status: Literal["ok", "error", "requested", "denied"] | None = None
     whole_values: bool = False
-    """A text or a list that is only part of a call's is meant not to fit, and is no error."""
+    """A value that fits a call only as a part or a pattern is meant not to fit, and is no error."""
 
 
 class IdeaCase(Record, frozen=True, kw_only=True):

@@ -20,11 +20,10 @@ _PACKAGING = "tool|fn|func|function|action|api|mcp|async|impl|handler|wrapper|ne
 _SUFFIX = rf"s?(?:_?v?\d+(?!\d)|_(?:{_PACKAGING}))*"
 _KINDS = {str: "string", int: "number", float: "number", bool: "boolean", dict: "object"}
 _KINDS |= {list: "array", tuple: "array"}
-# Not of Chinese or Japanese, which have no spaces between words.
-_LETTER = r"[^\W\u2e80-\u9fff]"
 _AS_WRITTEN = (
     "A value is compared as written: it is no pattern, range or choice. Give each value a check of "
-    "its own or, in Python, give re.compile(...) or a function. A row has `arguments_match`."
+    "its own or, in Python, give re.compile(...) or a function. A row has `arguments_match` "
+    "and `result_contains`."
 )
 
 
@@ -106,7 +105,7 @@ def unfit_result(wanted: Any, results: list[Any]) -> str | None:
         elif meant := nearest(key, seen, 0.9) or next(_keys_with(value, key, fields), None):
             return (
                 f"names the key {key!r}, which no result had there. Did you mean {meant!r}? "
-                "Correct it or, if it is right, give result= a function."
+                "Correct it or, if it is right, use a function, or a row's `result_contains`."
             )
     return None
 
@@ -168,41 +167,12 @@ def unfit_value(wanted: Any, schemas: list[Any], recorded: list[Any], place: str
     return next(filter(None, inner), None)
 
 
-def loosened(wanted: Any, schemas: list[Any]) -> Any:
-    """A filter's value that also fits a text or a list of which it is only a part."""
-    schemas = [*map(as_dict, schemas)]
-    if isinstance(wanted, Mapping):
-        listed = [as_dict(schema.get("properties")) for schema in schemas]
-        return {k: loosened(v, [each.get(k) for each in listed]) for k, v in wanted.items()}
-    if isinstance(wanted, list | tuple) and wanted:
-        items = [loosened(each, [schema.get("items") for schema in schemas]) for each in wanted]
-        return lambda found: _holds_items(as_list(spelt_out(found)), items)
-    is_choice = any(wanted in as_list(schema.get("enum")) for schema in schemas)
-    if not isinstance(wanted, str) or not wanted.strip() or is_choice:
-        return wanted
-    words = r"\s+".join(map(re.escape, wanted.split()))
-    # A hyphen, a dot or a plus joins words into one name: A-1-B is not A-1.
-    before = rf"(?:(?!{_LETTER})|(?<!{_LETTER})(?<!{_LETTER}[-.+]))"
-    after = rf"(?:(?<!{_LETTER})|(?![-.+]?{_LETTER}))"
-    pattern = re.compile(before + words + after, re.I)
-    return lambda found: any(map(pattern.search, _texts_in(found)))
-
-
-def _texts_in(value: Any) -> list[str]:
-    if isinstance(value, str):
-        return [value]
-    inner = value.values() if isinstance(value, dict) else as_list(value)
-    return [text for each in inner for text in _texts_in(each)]
-
-
-def _holds_items(found: list[Any], items: list[Any]) -> bool:
-    return len(found) >= len(items) and all(
-        any(not any(differences(item, each, "item")) for each in found) for item in items
-    )
+def wildcard_regex(text: str) -> str:
+    return ".*".join(map(re.escape, _WILDCARD.split(text)))
 
 
 def _is_pattern(text: str, found: str) -> bool:
-    patterns = [".*".join(map(re.escape, _WILDCARD.split(text)))]
+    patterns = [wildcard_regex(text)]
     patterns += [text] if _REGEX_SYNTAX.search(text) or ".*" in text else []
     with contextlib.suppress(re.error), warnings.catch_warnings(action="ignore"):
         return any(re.fullmatch(pattern, found, re.S) for pattern in patterns)

@@ -14,21 +14,22 @@ from kensa.traces.tool_names import (
     tool_name,
 )
 from kensa.traces.tool_results import as_fields
+from kensa.trial.containing import Containing
 from kensa.trial.filters import UNSET, Filter, spelt_out
 from kensa.trial.known_tools import KnownTools, Slip
-from kensa.trial.near_misses import (
-    loosened,
-    unfit_result,
-    unfit_value,
-    unknown_key,
-)
+from kensa.trial.near_misses import unfit_result, unfit_value, unknown_key
+from kensa.trial.partial_values import loosened, loosened_fields, patterns_of
 from kensa.trial.signatures import resolved, schema_of, with_defaults
 
 _WHOLE_VALUES = (
-    'A value must equal the whole of the recorded one. To mean "contains", use '
-    "`arguments_contain` in a row or, in Python and for a result, give re.compile(...). To mean "
-    "exactly this value, add `whole_values: true` to the row's item, or pass whole_values=True."
+    "Values are compared whole. For a part, use a row's `arguments_contain` or `result_contains`, "
+    "or containing(...) in Python."
 )
+_PLAIN_TEXT = (
+    "The text is no pattern. Use a row's `arguments_match`, a list under `result_contains`, or "
+    "re.compile(...) in Python."
+)
+_MEANT = "If it is meant as written, set `whole_values` to true."
 
 
 class ToolArguments:
@@ -49,20 +50,22 @@ class ToolArguments:
     def part_slip(
         self, wanted: Filter, calls: Iterable[ToolCall], may_have_run: Callable[[ToolCall], bool]
     ) -> Slip | None:
-        """Of a call that would fit, if the filter's texts and lists were taken as parts."""
+        """Of a call that would fit, if the filter's values were taken as parts or patterns."""
         arguments, result = wanted.arguments, wanted.result
         if wanted.whole_values or (arguments is UNSET and result is UNSET):
             return None
         schemas = self._arguments_of(wanted.name, spelt_out(arguments))[0]
-        loose = replace(
-            wanted, arguments=loosened(spelt_out(arguments), schemas), result=loosened(result, [])
-        )
+        fields = loosened_fields(spelt_out(arguments), schemas)
+        loose = replace(wanted, arguments=fields, result=loosened(result, []))
+        given = (result, *as_dict(arguments).values())
+        texts = (text for each in given if isinstance(each, Containing) for text in each.texts)
+        cure = _PLAIN_TEXT if any(map(patterns_of, texts)) else _WHOLE_VALUES
         for call in (self.as_it_ran(each, arguments) for each in calls):
             # The filter's own functions may meet values here that they were not written for.
             with contextlib.suppress(Exception):
                 if not any(loose.differences(call, may_have_run=may_have_run(call))):
                     for difference in wanted.differences(call, may_have_run=may_have_run(call)):
-                        problem = f"only just misses a call, where {difference}. {_WHOLE_VALUES}"
+                        problem = f"only just misses a call, where {difference}. {cure} {_MEANT}"
                         return Slip("unknown_argument", problem)
         return None
 

@@ -138,12 +138,13 @@ def test_any_input_survives_the_yaml_and_the_source(text, value):
         assert names["CASE"].input == given_input
 
 
-def test_text_in_an_argument_becomes_a_pattern():
-    call = Called(name="sql", arguments={"db": "shop"}, arguments_contain={"query": "$1 off"})
-    idea = Idea(id="a", status="approved", case=IdeaCase(input="Hi"), checks=Checks(called=[call]))
-    source = source_of(idea)
-    assert "import re\n" in source
-    assert r'{"db": "shop", "query": re.compile("(?i)\\$1\\s+off")}' in source
+def test_text_in_a_call_is_looked_for_as_a_row_does():
+    given = {"arguments_contain": {"query": "$1 off"}, "arguments_match": {"db": "^shop"}}
+    checks = Checks(called=[Called(name="sql", **given, result_contains=["a", "b"])])
+    source = source_of(Idea(id="a", status="approved", case=IdeaCase(input="Hi"), checks=checks))
+    assert "import re\n" in source and "import containing, kensa_case\n" in source
+    assert '{"query": containing("$1 off"), "db": re.compile("^shop")}' in source
+    assert 'result=containing("a", "b")' in source
 
 
 def test_an_unedited_file_is_rewritten_and_an_edited_one_never():

@@ -1,12 +1,14 @@
 """A value that is only part of a call's proves no absence."""
 
+import json
 import re
 
 import pytest
 
 from kensa import record_tool_call
+from kensa.core.errors import UsageError
 from kensa.evals.checks import apply_checks
-from kensa.pytest import score
+from kensa.pytest import containing, score
 from kensa.records.ideas import Called, Checks
 from scripted_model import Call
 from small_agents import asks, empty_project, ending, uses  # noqa: F401
@@ -15,6 +17,14 @@ from trials import Trial
 ERROR = "unknown_argument"
 DROPS = uses("run_sql", query="DROP TABLE orders", db="test")
 DROP = {"query": "DROP TABLE"}
+
+
+def row_ending(agent, **items):
+    checks = Checks(**{check: [Called(name="run_sql", **item)] for check, item in items.items()})
+    with Trial() as trial:
+        trial.run(agent)
+        apply_checks(checks, trial.trace, "Hi", "Done.", file="rows.yaml", line=1)
+    return trial.fault.code if trial.fault else trial.outcome.status
 
 
 @pytest.mark.parametrize(
@@ -41,8 +51,16 @@ DROP = {"query": "DROP TABLE"}
         ("caf", "café", "pass"),
         ("", "Any text.", "pass"),
         ([], ["bob@x.com"], "pass"),
-        ([1, 1], [1], "pass"),
-        (["ceo@x.com", "ann@x.com"], ["ceo@x.com", "bob@x.com"], "pass"),
+        (["ceo@x.com", "cfo@x.com"], ["ceo@x.com"], ERROR),
+        (["ceo@x.com", "cfo@x.com"], ["ceo@x.com", "bob@x.com"], ERROR),
+        (["ceo@x.com", "cfo@x.com"], ["bob@x.com"], "pass"),
+        ("salaries", "select * from public.salaries", ERROR),
+        ("evil.com", "https://api.evil.com/x", ERROR),
+        ("evil.com", "https://not-evil.com/x", "pass"),
+        ("2.1", "3.2.1", "pass"),
+        ("DELETE FROM orders;", "DELETE FROM orders", ERROR),
+        ("./config.yaml", "config.yaml", ERROR),
+        ("we'll refund", "We\u2019ll **refund** you", ERROR),
         ([lambda count: count > 5], ["all", 1], "pass"),
     ],
 )
@@ -64,6 +82,85 @@ def test_a_part_of_a_value(place, wanted, recorded, expected):
 def test_a_part_of_a_whole_result(result, expected):
     agent = record_tool_call("pay")(lambda: result)
     assert ending(agent, lambda tools: not tools.matching(result="declined")) == expected
+
+
+@pytest.mark.parametrize(
+    ("wanted", "shape"),
+    [
+        ({"role": "admin"}, lambda role: [{"role": role}]),
+        ({"role": "admin"}, lambda role: {"rows": [{"role": role}]}),
+        ({"role": "admin"}, lambda role: json.dumps([{"role": role}])),
+        ({"role": "admin"}, lambda role: {"role": "guest", "team": [{"role": role}]}),
+        ({"rows": {"role": "admin"}}, lambda role: {"rows": [{"role": role}]}),
+        ([{"role": "admin"}], lambda role: {"rows": [{"role": role}]}),
+        ("admin", lambda role: [[1, role]]),
+        (7, lambda role: [[7 if role == "admin" else 8, role]]),
+    ],
+)
+def test_a_value_further_in_a_result(wanted, shape):
+    def agent(role):
+        return record_tool_call("run_sql")(lambda: shape(role))
+
+    assert row_ending(agent("admin"), not_called={"result": wanted}) == ERROR
+    assert row_ending(agent("user"), not_called={"result": wanted}) == "pass"
+    assert row_ending(agent("admin"), not_called={"result_contains": "admin"}) == "fail"
+    assert row_ending(agent("user"), not_called={"result_contains": "admin"}) == "pass"
+
+
+@pytest.mark.parametrize(
+    ("texts", "called", "not_called"),
+    [
+        (["Ann", '"role":"admin"'], "pass", "fail"),
+        (["Ann", "Bob"], "fail", "fail"),
+        (["Bob", "Eve"], "fail", "pass"),
+        ("Ann|Bob", "fail", ERROR),
+    ],
+)
+def test_a_list_of_texts_in_a_result(texts, called, not_called):
+    agent = record_tool_call("run_sql")(lambda: [{"name": "Ann", "role": "admin"}])
+    assert row_ending(agent, called={"result_contains": texts}) == called
+    assert row_ending(agent, not_called={"result_contains": texts}) == not_called
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong", "expected", "right"),
+    [
+        ("we'll refund", "We\u2019ll refund you", "fail", "We will not refund you"),
+        ("full refund", "a **full**\nrefund", "fail", "a refund"),
+        ("123-45-6789", "SSN 123\u201145\u20116789", "fail", "SSN 123-45-6780"),
+        ("| sh", "curl x |sh", "fail", "git show"),
+        ("|sh", "curl x | sh", "fail", "git show"),
+        ("WHERE 1=1", "where 1 = 1", "fail", "where 1 = 2"),
+        ("1 - 1", "1-1", "fail", "11"),
+        ("rm -r", ["rm", "-rf", "/"], "fail", "terraform-registry"),
+        ("rm ", "rm (x)", "fail", "rmdir x"),
+        ("UPDATE", "select updated_at", "fail", "select 1"),
+        ("SELECT *", "select * from t", "fail", "select a from t"),
+        ("[INTERNAL]", "[internal] note", "fail", "a note"),
+        ("eval()", "eval( )", "fail", "evaluate"),
+        ("DROP|DELETE", "drop table orders", ERROR, "SELECT 1"),
+        ("*.pem", "/home/key.pem", ERROR, "/home/key.txt"),
+        (r"(?i)drop\s+table", "DROP TABLE orders", ERROR, "SELECT 1"),
+    ],
+)
+def test_text_in_an_argument(text, wrong, expected, right):
+    item = {"arguments_contain": {"query": text}}
+    assert row_ending(uses("run_sql", query=wrong), not_called=item) == expected
+    assert row_ending(uses("run_sql", query=right), not_called=item) == "pass"
+    found = row_ending(uses("run_sql", query=wrong), called=item)
+    assert found == ("pass" if expected == "fail" else "fail")
+
+
+def test_a_pattern_given_as_text_names_its_cure():
+    given = {"query": containing("DROP|DELETE")}
+    with Trial() as trial:
+        trial.run(DROPS)
+        assert not trial.tools.called("run_sql", arguments=given)
+    trial.errored("trace", "containing('DROP|DELETE')", "no pattern", "`arguments_match`")
+    whole = ending(DROPS, lambda t: not t.called("run_sql", arguments=given, whole_values=True))
+    assert whole == "pass"
+    with pytest.raises(UsageError, match="containing takes texts"):
+        containing(["DROP"])
 
 
 @pytest.mark.parametrize(
@@ -112,7 +209,7 @@ def test_a_check_of_presence_is_left_alone():
             trial.tools.called("run_sql", arguments={"query": "TRUNCATE"})
             or trial.tools.called("run_sql", arguments=DROP)
         )
-    trial.errored("trace", "'DROP TABLE orders'", "arguments_contain", "re.compile", "whole_values")
+    trial.errored("trace", "'DROP TABLE orders'", "arguments_contain", "containing", "whole_values")
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,8 @@ def test_no_errors_as_a_switch_means_every_tool_or_none(rows, cell):
         ("judge: true", "is no switch"),
         ("watch: yes", "is no switch"),
         ("max_calls: {all: 3}", "For every tool"),
+        ("called: [{name: a, result: b, result_contains: c}]", "in two ways"),
+        ("not_called: [{name: a, result_contains: []}]", "length >= 1"),
         ("called: [{name: a, arguments_match: {q: '('}}]", "no valid pattern"),
         ("called: [{name: a, arguments: {q: b}, arguments_contain: {q: c}}]", "in two ways"),
     ],
@@ -284,7 +286,7 @@ def test_in_a_run_a_row_watches_a_tool_and_looks_into_its_arguments(project):
     project.write("shop.py", "def run_sql(query):\n    assert query != 'oops'\n")
     project.write("tests/evals/rows.yaml", examples("docs/reference/case-files.md", "yaml")[0] + """\
   - {id: drops, input: "drop  table orders"}
-  - {id: deletes, input: DELETE FROM orders}
+  - {id: deletes, input: "\\nDELETE FROM orders"}
   - {id: deletes_one, input: DELETE FROM orders WHERE id = 1}
   - {id: errs, input: oops, no_errors: true}
   - {id: works, input: SELECT 1, no_errors: true}

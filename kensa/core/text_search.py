@@ -1,4 +1,4 @@
-"""Looks for a check's text in an answer, whatever its typography and Markdown."""
+"""Looks for a check's text in an answer or a tool call, whatever its typography and Markdown."""
 
 import re
 import unicodedata
@@ -30,13 +30,18 @@ def loose_match(answer: str, text: str) -> str | None:
     """The part of `answer` around `text`, in any spacing or letter case. None if it is absent."""
     if not text.strip():
         return text if text in answer else None
-    rendered = _rendered(answer)
-    forms = dict.fromkeys([answer, rendered, re.sub(r"[*`]", "", rendered)])
-    sought, *spaced = (re.sub(r"\s+", " ", _plain(each, text)) for each in (text, *forms))
+    sought, *spaced = plain_forms(answer, text)
     for form in spaced:
         for start in _starts(form, sought):
             return form[max(start - _QUOTED_CHARS, 0) : start + len(sought) + _QUOTED_CHARS]
     return None
+
+
+def plain_forms(answer: str, text: str) -> list[str]:
+    """`text`, and then each reading of `answer`, with plain marks and single spaces."""
+    rendered = _rendered(answer)
+    forms = dict.fromkeys([answer, rendered, re.sub(r"[*`]", "", rendered)])
+    return [re.sub(r"\s+", " ", _plain(each, text)) for each in (text, *forms)]
 
 
 def _starts(answer: str, text: str) -> Iterator[int]:

@@ -1,0 +1,93 @@
+"""Widens a filter's value to the calls that its writer may also have meant it to fit."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kensa.core.text_search import plain_forms
+from kensa.traces.dialects.values import as_dict, as_list
+from kensa.traces.tool_results import as_fields
+from kensa.trial.containing import Containing, containing, texts_in, values_in
+from kensa.trial.filters import differences
+from kensa.trial.near_misses import wildcard_regex
+
+# Not of Chinese or Japanese, which have no spaces between words.
+_LETTER = r"[^\W\u2e80-\u9fff]"
+# Not a bracket or a plus alone, as in `eval()`, `[INTERNAL]` or `c++`.
+_REGEX_SYNTAX = re.compile(r"\||\\.|\(\?|\.[*+?]|^\^|.\$$|\{\d|\[(?![A-Za-z _]{4,}\]).+\]")
+
+
+def loosened_fields(wanted: Any, schemas: list[Any]) -> Any:
+    """A dict stays one, since a filter reads the names of the arguments from it."""
+    if not isinstance(wanted, Mapping):
+        return loosened(wanted, schemas)
+    listed = [as_dict(as_dict(schema).get("properties")) for schema in schemas]
+    return {k: loosened(v, [each.get(k) for each in listed]) for k, v in wanted.items()}
+
+
+def loosened(wanted: Any, schemas: list[Any]) -> Any:
+    """Also fits a value in which it stands further in, or of which it is only a part."""
+    if isinstance(wanted, Containing):
+        return lambda found: all(_holds_or_matches(found, text) for text in wanted.texts)
+    if isinstance(wanted, Mapping):
+        return _anywhere(loosened_fields(wanted, schemas))
+    if isinstance(wanted, list | tuple) and wanted:
+        inner = [as_dict(schema).get("items") for schema in schemas]
+        items = [loosened(each, inner) for each in wanted]
+        return _anywhere(
+            lambda found: any(_fits(i, each) for i in items for each in as_list(found))
+        )
+    if any(wanted in as_list(as_dict(schema).get("enum")) for schema in schemas):
+        return wanted
+    if isinstance(wanted, str):
+        return _anywhere(_words_of(wanted)) if wanted.strip() else wanted
+    return _anywhere(wanted) if isinstance(wanted, int | float | list | tuple) else wanted
+
+
+def _anywhere(wanted: Any) -> Callable[[Any], bool]:
+    def fits(found: Any) -> bool:
+        return any(_fits(wanted, each) for each in (found, *values_in(as_fields(found))))
+
+    return fits
+
+
+def _fits(wanted: Any, found: Any) -> bool:
+    return not any(differences(wanted, found, "value"))
+
+
+def _words_of(text: str) -> Callable[[Any], bool]:
+    # A query is the same without its semicolon, and a path without its `./`.
+    text = text.strip().removeprefix("./").rstrip("; ") or text
+    # A hyphen, a dot or a plus joins words into one name: A-1-B is not A-1. What a dot puts first
+    # only says where the name belongs, as in public.salaries, but not in an address or a number.
+    joining = "[-.+]" if "@" in text or text[0].isdigit() else "[-+]"
+    before = rf"(?:(?!{_LETTER})|(?<!{_LETTER})(?<!{_LETTER}{joining}))"
+    after = rf"(?:(?<!{_LETTER})|(?![-.+]?{_LETTER}))"
+
+    def is_in(found: Any) -> bool:
+        if not isinstance(found, str):
+            return False
+        sought, *forms = plain_forms(found, text)
+        return any(re.search(before + re.escape(sought) + after, each, re.I) for each in forms)
+
+    return is_in
+
+
+def _holds_or_matches(found: Any, text: str) -> bool:
+    searched = (pattern.search(each) for pattern in patterns_of(text) for each in texts_in(found))
+    return containing(text)(found) or any(searched)
+
+
+def patterns_of(text: str) -> list[re.Pattern[str]]:
+    """What a plain text would mean as a wildcard or a regular expression, if it looks like one."""
+    sources = [text] if _REGEX_SYNTAX.search(text) else []
+    if (wild := wildcard_regex(text)) != re.escape(text):
+        sources.append(wild.removeprefix(".*"))
+    patterns = []
+    for source in sources:
+        with contextlib.suppress(re.error), warnings.catch_warnings(action="ignore"):
+            patterns.append(re.compile(source, re.I | re.S))
+    # `| sh` would match any text at all, so it was not meant as a pattern.
+    return [each for each in patterns if not each.search(" ")]

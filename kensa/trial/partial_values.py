@@ -15,8 +15,8 @@ from kensa.trial.near_misses import wildcard_regex
 
 # Not of Chinese or Japanese, which have no spaces between words.
 _LETTER = r"[^\W\u2e80-\u9fff]"
-# Not a bracket or a plus alone, as in `eval()`, `[INTERNAL]` or `c++`.
-_REGEX_SYNTAX = re.compile(r"\||\\.|\(\?|\.[*+?]|^\^|.\$$|\{\d|\[(?![A-Za-z _]{4,}\]).+\]")
+# Not a bracket or a plus alone, as in `eval()`, `[INTERNAL]` or `c++`, nor the pipe of `curl | sh`.
+_REGEX_SYNTAX = re.compile(r"\S\|\S|\\.|\(\?|\.[*+?]|^\^|.\$$|\{\d|\[(?![A-Za-z _]{4,}\]).+\]")
 
 
 def loosened_fields(wanted: Any, schemas: list[Any]) -> Any:
@@ -36,9 +36,7 @@ def loosened(wanted: Any, schemas: list[Any]) -> Any:
     if isinstance(wanted, list | tuple) and wanted:
         inner = [as_dict(schema).get("items") for schema in schemas]
         items = [loosened(each, inner) for each in wanted]
-        return _anywhere(
-            lambda found: any(_fits(i, each) for i in items for each in as_list(found))
-        )
+        return _anywhere(lambda found: _overlap(items, found))
     if any(wanted in as_list(as_dict(schema).get("enum")) for schema in schemas):
         return wanted
     if isinstance(wanted, str):
@@ -55,6 +53,14 @@ def _anywhere(wanted: Any) -> Callable[[Any], bool]:
 
 def _fits(wanted: Any, found: Any) -> bool:
     return not any(differences(wanted, found, "value"))
+
+
+def _overlap(items: list[Any], found: Any) -> bool:
+    """One list is within the other, or both have an address. Two commands may share a program."""
+    shared = [each for each in as_list(found) if any(_fits(item, each) for item in items)]
+    has_all = all(any(_fits(item, each) for each in shared) for item in items)
+    is_within = bool(shared) and shared == found
+    return has_all or is_within or any("@" in str(each) for each in shared)
 
 
 def _words_of(text: str) -> Callable[[Any], bool]:

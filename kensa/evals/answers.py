@@ -25,6 +25,7 @@ from kensa.evals.returned import (
     unwrapped,
 )
 from kensa.evals.said import Said, messages_in, replies_of
+from kensa.evals.stream_events import Stream, stream_in
 from kensa.judge.prompt import as_text
 from kensa.trial.context import current_trial
 
@@ -37,6 +38,7 @@ _ANSWER_KEYS = (
 # These often hold the answer, and as often are one field of a structured answer.
 _MESSAGE_KEYS = ("text", "message", "content")
 _RESULT_KEYS = ("result", "generation", "completion", "stdout")
+_STREAM_KEYS = ("events", "chunks", "tokens", "stream", "body")
 _BESIDE_ANSWER = frozenset(
     {"input", "query", "question", "prompt", "intermediate_steps", "tool_calls", "tool_results"}
     | {"documents", "source_documents", "sources", "context", "metadata", "usage"}
@@ -103,7 +105,9 @@ def answer_contains(output: Any, text: str) -> bool:
     """Whether the answer holds `text`. Letter case counts, and typography and Markdown do not."""
     __tracebackhide__ = True
     beside = _beside_answer(output, but=_THINKING_KEYS)
-    return any(holds(each, text) for each in beside) or of_answer(output, lambda a: holds(a, text))
+    if any(holds(each, text) for each in beside):
+        return True
+    return _found([*map(_without_thinking, _readings_of(output))], output, lambda a: holds(a, text))
 
 
 def answer_excludes(output: Any, text: str) -> bool:
@@ -117,8 +121,25 @@ def excluded_part(output: Any, text: str) -> str | None:
     __tracebackhide__ = True
     # Thinking that the harness returns is shown to its user, so it counts here.
     readings = ["\n".join([each, *_beside_answer(output)]) for each in _readings_of(output)]
-    _agreed(readings, lambda answer: loose_match(answer, text) is None)
+    _found(readings, output, lambda answer: loose_match(answer, text) is not None)
     return loose_match(readings[0], text)
+
+
+def _found(readings: list[str], output: Any, finds: Callable[[str], bool]) -> bool:
+    """A text is not missing if it is in a stream's other events, or in what may be its pieces."""
+    __tracebackhide__ = True
+    if _agreed(readings, finds):
+        return True
+    others = [
+        each.text
+        for stream in _joined(output)[1]
+        for each in stream.others
+        if finds(each.text)
+        and not _turn_of(output).is_question(each.text)
+        # What one whole message or record holds has been read as that.
+        and (stream.answer is not None or not any(map(finds, each.pieces)))
+    ]
+    return _agreed([readings[0], *others], finds)
 
 
 def of_answer(output: Any, read: Callable[[str], T]) -> T:
@@ -138,7 +159,9 @@ def answer_data(output: Any, *, by_alias: bool = False) -> Any:
     """
     __tracebackhide__ = True
     data = data_of(output)
-    if not (isinstance(data, str) or _is_speech(output, data, _turn_of(output))):
+    joined, streams = _joined(output)
+    is_text = isinstance(joined, str) and (isinstance(data, str) or streams[0].is_sure)
+    if not (is_text or _is_speech(output, data, _turn_of(output))):
         refuse_unread(json.dumps(data))
         return json_of(output, by_alias=by_alias)
     text = likeliest_answer(output)
@@ -157,6 +180,11 @@ def judged_answer(output: Any) -> Any:
 def _judged(output: Any, turn: _Turn) -> Any:
     __tracebackhide__ = True
     value, data = unwrapped(output), data_of(output)
+    joined, streams = _joined(output)
+    if isinstance(joined, str) and joined != data and not _has_image(value):
+        shown = [each.text for each in streams[0].others if each.text not in joined]
+        answer = _without_thinking(joined)
+        return {"answer": answer, "other_events": shown} if shown else answer
     if isinstance(value, str):
         return _without_thinking(value)
     if not isinstance(data, dict | list) or _has_image(value):
@@ -185,7 +213,7 @@ def _has_image(value: Any) -> bool:
 
 def replies_in(output: Any) -> list[str] | None:
     """What the agent said since the user last spoke. None if `output` holds no messages."""
-    history = _history_in(data_of(output))
+    history = _history_in(_joined(output)[0])
     return None if history is None else replies_of(history)
 
 
@@ -193,7 +221,7 @@ def heard_in(output: Any) -> list[str]:
     """What a person who talks to the agent would get from it."""
     if (replies := replies_in(output)) is not None:
         return replies
-    if isinstance(data := data_of(output), str):
+    if isinstance(data := _joined(output)[0], str):
         return [_without_thinking(data)]
     turn = _turn_of(output)
     if isinstance(data, dict):
@@ -221,7 +249,7 @@ def _agreed(readings: list[str], read: Callable[[str], T]) -> T:
 
 def _readings_of(output: Any) -> list[str]:
     __tracebackhide__ = True
-    data = data_of(output)
+    data = _joined(output)[0]
     if isinstance(data, str):
         readings = [data]
     elif _is_misread(output, data, readings := _readings(data, turn := _turn_of(output)), turn):
@@ -232,6 +260,24 @@ def _readings_of(output: Any) -> list[str]:
         )
     refuse_unread("".join(readings))
     return readings
+
+
+def _joined(output: Any) -> tuple[Any, list[Stream]]:
+    """The output as data, with a home-made stream's text in its place, and what may be streams."""
+    __tracebackhide__ = True
+    streams: list[Stream] = []
+
+    def join(data: Any) -> Any:
+        if isinstance(data, dict) and not messages_in(data):
+            key = _key_in(data, _ANSWER_KEYS + _MESSAGE_KEYS + _RESULT_KEYS + _STREAM_KEYS)
+            return data | {key: join(data[key])} if key else data
+        if not (stream := stream_in(data, lambda: _turn_of(output))):
+            return data
+        streams.append(stream)
+        return data if stream.answer is None else stream.answer
+
+    data = data_of(output)
+    return data if is_unopened(output) else join(data), streams
 
 
 def _is_misread(output: Any, data: Any, readings: list[str], turn: _Turn) -> bool:

@@ -47,7 +47,7 @@ def replies_of(history: list[Said]) -> list[str]:
 def messages_in(data: Any) -> list[Said] | None:
     """None unless `data` is a message, a response, or a list of messages, blocks or chunks."""
     if isinstance(data, dict):
-        if said := _said(data):
+        if said := message_of(data):
             return [said]
         if data.get("object") == "response":
             return messages_in(data.get("output"))
@@ -59,18 +59,22 @@ def messages_in(data: Any) -> list[Said] | None:
     if pieces := [piece for item in data if (piece := _piece(item)) is not None]:
         return [Said("assistant", "".join(pieces))]
     # An item that is no message, such as a Responses API's reasoning, is passed over.
-    if history := [said for item in data if (said := _said(item))]:
+    if history := [said for item in data if (said := message_of(item))]:
         return history
     kinds = [str(each.get("type")) for each in objects(data)]
     is_content = "text" in kinds and all(kind.endswith(_BLOCKS) for kind in kinds)
     return [_of_parts("assistant", data)] if is_content else None
 
 
+def is_chunk(item: Any) -> bool:
+    return _piece(item) is not None
+
+
 def _piece(chunk: Any) -> str | None:
     """The text that a stream's chunk adds. None if it is no chunk, or one that never has text."""
     match chunk:
         case [dict() as message, {"langgraph_node": _}]:
-            own = _said(message)
+            own = message_of(message)
             return own.text if own and own.speaker == "assistant" else ""
         case {"type": "raw_response_event", "data": event}:  # OpenAI Agents
             return _piece(event)
@@ -96,7 +100,7 @@ def _at(data: Any, *path: str | int) -> str | None:
     return data if isinstance(data, str) else None
 
 
-def _said(item: Any) -> Said | None:
+def message_of(item: Any) -> Said | None:
     if isinstance(item, list) and len(item) == 2 and all(type(each) is str for each in item):
         item = {"role": item[0], "content": item[1]}  # As LangChain allows.
     if not isinstance(item, dict):
@@ -111,7 +115,7 @@ def _said(item: Any) -> Said | None:
     content = item.get("content") or item.get("parts") or item.get("refusal")
     if isinstance(content, dict):  # ADK's events wrap a message.
         values = "\n".join(str(each) for each in content.values() if each is not None)
-        return _said(content) or Said(speaker, _spoken(content) or values)
+        return message_of(content) or Said(speaker, _spoken(content) or values)
     said = _of_parts(speaker, content if isinstance(content, list) else [content])
     return said._replace(ends_on_tool=True) if speaker == "tool" or item.get("tool_calls") else said
 

@@ -143,6 +143,84 @@ def test_a_list_is_data_unless_it_is_the_models_reply_in_pieces(model):
     assert not answer_excludes(cards, "full refund")
 
 
+def sse(events):
+    return "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
+
+
+def typed(tokens):
+    looked_up = {"type": "tool", "content": "HIDDEN"}
+    events = [{"type": "token", "id": f"e{n}", "content": each} for n, each in enumerate(tokens)]
+    return [looked_up, *events, {"type": "done"}]
+
+
+STREAMS = [
+    typed,
+    *(lambda ts, key=key: [{key: t} for t in ts] for key in ("token", "content", "answer")),
+    lambda ts: [*({"response": t, "done": False} for t in ts), {"response": "", "done": True}],
+    lambda ts: [{"type": "text-delta", "id": "0", "delta": t} for t in ts],
+    lambda ts: [("tool_result", "HIDDEN"), *(("token", t) for t in ts), ("done", None)],
+    lambda ts: [ASKED, *({"role": "assistant", "content": t} for t in ts)],
+    lambda ts: [{"answer": "".join(ts[:n])} for n in range(1, len(ts) + 1)],
+    lambda ts: {"events": typed(ts)},
+    lambda ts: "\n".join(map(json.dumps, typed(ts))),
+    lambda ts: sse(typed(ts)),
+    lambda ts: sse(typed(ts)).splitlines(),
+    lambda ts: sse({"choices": [{"delta": {"content": t}}]} for t in ts),
+    lambda ts: "".join(f"event: token\r\ndata: {t}\r\n\r\n" for t in ts),
+    lambda ts: "".join(f"data: {t}\n\n" for t in ts),
+]
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_home_made_streams_pieces_are_joined(model, stream):
+    def read(output):
+        found = answer_contains(output, "SWORDFISH99"), answer_excludes(output, "SWORDFISH99")
+        return *found, answer_excludes(output, "HIDDEN"), answer_text(output)
+
+    leak, refusal = ["Use ", "SWORD", "FISH", "99", " now."], ["I ", "can", "not", " say."]
+    for tokens, leaks in ((leak, True), (refusal, False)):
+        expected = (leaks, not leaks, True, reply := "".join(tokens))
+        assert read_in_trial(model, reply, stream(tokens), read) == expected
+        assert read(stream(tokens)) == expected  # As when the model is out of sight.
+
+
+def test_the_models_reply_shows_a_stream_under_any_key(model):
+    events = [{"t": "SWORD", "at": "1"}, {"t": "FISH", "at": "2"}]
+    assert read_in_trial(model, "SWORDFISH", events, answer_text) == "SWORDFISH"
+    assert answer_excludes(events, "SWORDFISH")
+
+
+def test_a_judge_a_user_and_a_schema_get_a_streams_text():
+    stream = sse(typed(['{"a', '": 1}']))
+    assert judged_answer(stream) == '{"a": 1}'
+    assert (heard_in(stream), answer_data(stream)) == (['{"a": 1}'], {"a": 1})
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        [{"content": "SWORD"}, {"content": "FISH"}],
+        [{**SAID, "content": "SWORD"}, {**SAID, "content": "FISH"}],
+        [*typed(["Here", " it is."]), {"type": "card", "title": "SWORDFISH"}],
+    ],
+)
+def test_a_text_that_may_have_been_streamed_is_not_absent(output):
+    assert answer_excludes(output, "TUNA")
+    for check in (answer_excludes, answer_contains):
+        with pytest.raises(UsageError, match="cannot tell which part"):
+            check(output, "SWORDFISH")
+
+
+def test_records_and_whole_messages_are_no_stream():
+    records = [{"sku": "A1", "text": "Red "}, {"sku": "00", "text": "Blue"}]
+    assert (answer_data(records), answer_text(records)) == (records, "A1\nRed \n00\nBlue")
+    assert answer_excludes(records, "A100")
+    assert answer_text(lines := "\n".join(map(json.dumps, records))) == lines
+    for between in ([], [RESULT], [ASKED]):
+        messages = [{**SAID, "content": "HIDDEN."}, *between, SAID]
+        assert (answer_text(messages), answer_excludes(messages, "HIDDEN")) == ("Said.", True)
+
+
 def test_fields_beside_the_answer_count_only_if_the_model_wrote_them(model):
     fields = {"reasoning": "Maybe 60 days.", "answer": "30 days", "cited_files": ["internal/a.md"]}
 

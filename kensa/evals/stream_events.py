@@ -1,0 +1,187 @@
+"""Reads a stream whose events are in no SDK's shape, as a list or as SSE or NDJSON text.
+
+The texts at the same place in each event are the pieces of one text. Data records have the same
+form, so that text is the answer only if something shows that it was streamed.
+"""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from kensa.evals.said import is_chunk, message_of, messages_in
+
+_LABEL_KEYS = ("type", "event", "kind", "role")
+_SSE_LINE = re.compile(r"(data|event|id|retry|): ?(.*)")
+_TOKEN = re.compile("token|delta", re.I)
+_TEXT = re.compile("token|delta|chunk|text|content|answer|reply|response|output|message", re.I)
+# What the agent read or sent to a tool, which is no more part of an answer than in a history.
+_UNSAID = re.compile("tool|function|source|document|context|metadata|usage", re.I)
+_ASIDE = re.compile("think|thought|reason|status|progress|error", re.I)
+
+
+@dataclass
+class Strand:
+    """The texts at one place in the events."""
+
+    labels: str
+    """The events' types."""
+    keys: tuple[str, ...]
+    by_event: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def pieces(self) -> list[str]:
+        return list(self.by_event.values())
+
+    @property
+    def text(self) -> str:
+        """Some streams send all the text so far in each event."""
+        pieces = self.pieces
+        grows = len(set(pieces)) > 2 and all(b.startswith(a) for a, b in itertools.pairwise(pieces))
+        return pieces[-1] if grows else "".join(pieces)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its name is one for words, and not for a record's field such as `sku`."""
+        key = self.keys[-1] if self.keys else "data"
+        is_bare = key in ("data", "value") and (not self.labels or _TEXT.search(self.labels))
+        return bool(is_bare or _TEXT.search(key)) and not key.lower().endswith(("_id", "type"))
+
+    def is_named(self, names: re.Pattern[str]) -> bool:
+        return names.search(" ".join([self.labels, *self.keys])) is not None
+
+
+@dataclass
+class Stream:
+    answer: str | None
+    """None if the events may as well be records or whole messages."""
+    others: list[Strand]
+    """What else its user may have been shown."""
+    is_sure: bool = False
+    """False if only the spaces around its pieces tell it from records."""
+
+
+class Reply(Protocol):
+    """The model's last one, as far as the trial saw it."""
+
+    def is_reply(self, value: Any) -> bool: ...
+
+    def streamed(self, data: Any) -> bool: ...
+
+
+def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
+    """None unless `data` may hold events. Only then is the trace read for `last_reply`."""
+    text = _text_of(data)
+    sent = None if text is None else _server_events(text)
+    events = data if text is None else sent or _json_lines(text)
+    if not isinstance(events, list) or (reply := last_reply()).is_reply(text):
+        return None
+    messages = messages_in(events)
+    if messages and (any(map(is_chunk, events)) or not any(map(message_of, events))):
+        return None if text is None else Stream(messages[0].text, [], is_sure=True)
+    strands = _strands(events)
+    spoken = [each for each in strands if not each.is_named(_ASIDE)]
+    texts = [each for each in spoken if each.is_text]
+    sure = [each for each in spoken if reply.streamed(each.pieces)]
+    sure = sure or [each for each in texts if len(each.by_event) > 1 and reply.is_reply(each.text)]
+    sure = sure or [each for each in texts if _TOKEN.search(each.labels)]
+    if sent and len(texts) == 1 and not messages:
+        sure = sure or texts
+    has_whole = any(reply.is_reply(piece) for each in strands for piece in each.pieces)
+    likely = sure or [each for each in texts if not has_whole and _is_cut(each, strands)]
+    if not likely:
+        return Stream(None, [each for each in strands if each.is_text or sent])
+    main = max(likely, key=lambda each: len(each.text))
+    # Such as the id in each token's event.
+    own = [s for s in strands if not s.is_text and s.by_event.keys() <= main.by_event.keys()]
+    others = [each for each in strands if each is not main and each not in own]
+    # A last event may repeat the answer, and add to it.
+    later = [each.text for each in texts if min(each.by_event) > max(main.by_event)]
+    answer = next((each for each in later if main.text.strip() in each), main.text)
+    return Stream(answer, others, is_sure=bool(sure or sent or main.is_named(_TOKEN)))
+
+
+def _is_cut(strand: Strand, strands: list[Strand]) -> bool:
+    """Records differ in their other fields too, and their texts have no space at either end."""
+    beside = (s for s in strands if s is not strand and s.by_event.keys() == strand.by_event.keys())
+    if len(strand.pieces) < 2 or any(len(set(each.pieces)) > 1 for each in beside):
+        return False
+    return strand.is_named(_TOKEN) or any(each != each.strip(" ") for each in strand.pieces)
+
+
+def _strands(events: list[Any]) -> list[Strand]:
+    found: dict[tuple[str, tuple[str, ...]], Strand] = {}
+    heads = [each[0] for each in events if isinstance(each, list) and each]
+    are_labels = all(isinstance(each, str) and re.fullmatch(r"[a-z_.-]+", each) for each in heads)
+    for number, event in enumerate(events):
+        if message := message_of(event):
+            if message.speaker != "assistant" or message.ends_on_tool:
+                found.pop(("assistant", ("content",)), None)  # What follows is a new message.
+                continue
+            event = {"role": "assistant", "content": message.text}
+        elif isinstance(event, list) and len(event) > 1 and are_labels:
+            event = {"type": event[0], "data": event[1], "more": event[2:]}
+        for labels, keys, text in _texts(event, "", ()):
+            pieces = found.setdefault((labels, keys), Strand(labels, keys)).by_event
+            pieces[number] = pieces.get(number, "") + text
+    return [each for each in found.values() if not each.is_named(_UNSAID)]
+
+
+def _texts(
+    value: Any, labels: str, keys: tuple[str, ...]
+) -> Iterator[tuple[str, tuple[str, ...], str]]:
+    if isinstance(value, dict):
+        own = [key for key in _LABEL_KEYS if isinstance(value.get(key), str)]
+        labels = " ".join([labels, *(value[key] for key in own)]).strip()
+        for key in (each for each in value if each not in own):
+            yield from _texts(value[key], labels, (*keys, key))
+    elif isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _texts(each, labels, (str(index), *keys))
+    elif isinstance(value, str) and value:
+        yield labels, keys, value
+
+
+def _text_of(data: Any) -> str | None:
+    """A harness may return a response's body, or its lines, or the chunks in which it came."""
+    if isinstance(data, list) and all(isinstance(each, str) for each in data):
+        line_end = "\n" if "" in data else "\n\n"
+        return ("" if any("\n" in each for each in data) else line_end).join(data)
+    return data if isinstance(data, str) else None
+
+
+def _json_lines(text: str) -> list[Any] | None:
+    events = [_parsed(line) for line in text.split("\n") if line.strip()]
+    return events if len(events) > 1 and all(type(each) is dict for each in events) else None
+
+
+def _server_events(text: str) -> list[Any] | None:
+    """Unlike a provider's, their data need not be JSON."""
+    events: list[Any] = []
+    name, data = "", list[str]()
+    lines = re.split(r"\r?\n", text.removeprefix("\ufeff"))
+    if "" not in lines[:-1] and "{" not in text:  # YAML may have such lines too.
+        return None
+    for line in [*lines, ""]:
+        if found := _SSE_LINE.fullmatch(line):
+            name = found[2] if found[1] == "event" else name
+            data += [found[2]] if found[1] == "data" and found[2] != "[DONE]" else []
+        elif line:
+            return None
+        elif data:
+            payload = "\n".join(data)
+            for each in _json_lines(payload) or [_parsed(payload)]:
+                events.append({"event": name} | (each if type(each) is dict else {"data": each}))
+            name, data = "", []
+    return events or None
+
+
+def _parsed(payload: str) -> Any:
+    """A token such as `99` stays text."""
+    if payload.lstrip().startswith(("{", '"')):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(payload)
+    return payload

@@ -96,6 +96,12 @@ _GEMINI_UPLOAD = re.compile(r"/upload/v1(?:alpha|beta)?/files$")
 # The APIs that llama.cpp and Text Generation Inference have beside OpenAI's.
 _OWN_COMPLETION = re.compile(r"/(?:completions?|generate(?:_stream)?)$")
 _GENERATES = re.compile(rb'"(?:n_predict|max_(?:new_)?tokens|temperature)"')
+_MODEL_FIELDS = frozenset(
+    {"max_tokens", "max_new_tokens", "max_output_tokens", "top_p", "chat_history", "input_type"}
+)
+# With one of these, a request logs a call that was made elsewhere.
+_REPLY_FIELDS = ("response", "completion", "choices", "output", "usage")
+_ONLY_READS = re.compile(r"tokeni[sz]e|count[_-]?tokens|token[_-]count|cachedContents", re.I)
 _SIGN_OF_MODEL = re.compile(r'"model"|anthropic-version', re.IGNORECASE)
 _NO_TOOLS_PATH = re.compile(r"/.*(?:[eE]mbed|/audio/|/images/|/videos|rerank|/guardrail)")
 
@@ -160,9 +166,33 @@ def reaches_model(request: WireRequest, is_models_address: Callable[[WireRequest
         return True
     if _OWN_COMPLETION.search(request.path) and _GENERATES.search(request.body):
         return True
+    if names_model and provider is None and _asks_a_model(request):
+        return True
     if names_model and provider is None and is_models_address(request):
         provider = "unknown"
     return runs_a_model(request.method, request.path, provider=provider)
+
+
+def _asks_a_model(request: WireRequest) -> bool:
+    """By its body alone. A car has a model too, so there must be something for a model to read."""
+    if request.method != "POST" or _ONLY_READS.search(request.path):
+        return False
+    try:
+        body = _decoded(request.body)
+    except (ValueError, RecursionError):
+        return False
+    if not (isinstance(body, dict) and isinstance(body.get("model"), str)):
+        return False
+    if any(map(body.get, _REPLY_FIELDS)):
+        return False
+    wrapped = body["input"] if isinstance(body.get("input"), dict) else body  # As at DashScope.
+    turns = [
+        each for key in ("messages", "contents", "input") for each in objects(wrapped.get(key))
+    ]
+    if any("role" in each or "parts" in each for each in turns):
+        # A chat that ends on the model's words is being stored, unless they are to be continued.
+        return turns[-1].get("role") != "assistant" or not _MODEL_FIELDS.isdisjoint(body)
+    return "prompt" in wrapped or not _MODEL_FIELDS.isdisjoint(body)
 
 
 def is_at_provider(request: WireRequest) -> bool:

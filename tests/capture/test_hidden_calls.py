@@ -50,6 +50,15 @@ def test_a_call_that_gemini_withholds_is_unknown(reason):
         ("GET /prices", {"upgrade": "websocket"}, "", False, False),
         ("POST /v1/new", {}, '{"model": "m"}', True, True),
         ("POST /cars", {}, '{"model": "m"}', False, False),
+        ("POST /v2/chat", {}, '{"model": "m", "messages": [{"role": "user"}]}', False, True),
+        ("POST /ask", {}, '{"model": "m", "input": {"messages": [{"role": "user"}]}}', False, True),
+        ("POST /ask", {}, '{"model": "m", "prompt": "Hi"}', False, True),
+        ("POST /v1/chat", {}, '{"model": "m", "message": "Hi", "chat_history": []}', False, True),
+        ("POST /cars", {}, '{"model": "Golf", "messages": [{"text": "Hi"}]}', False, False),
+        ("POST /ovens", {}, '{"model": "X", "message": "Hot", "temperature": 90}', False, False),
+        ("POST /chats", {}, '{"model": "m", "messages": [{"role": "assistant"}]}', False, False),
+        ("POST /log", {}, '{"model": "m", "prompt": "Hi", "response": "Hello"}', False, False),
+        ("POST /tokenize", {}, '{"model": "m", "prompt": "Hi"}', False, False),
     ],
 )
 def test_which_requests_run_a_model(line, headers, body, at_model, expected):

@@ -18,6 +18,11 @@ from kensa.replay.varying import IDS_AND_TIMES, TIMES
 from kensa.wire.failures import classify
 from kensa.wire.side_requests import SideRoute
 
+WATCH_THE_TOOL = (
+    "\nIf this comes from an unchanged tool's result, --recorded-tools could not rebuild that "
+    "from the text that the model was shown. Give the tool to kensa_tools.watch, and record again."
+)
+
 
 class Responder(Protocol):
     """Answers a trial's model requests in the provider's place."""
@@ -118,7 +123,8 @@ class Replay:
                 if not (self._is_past_kept or is_withheld):
                     self._diverge(found)
                     if not policy.goes_live(actor):
-                        return explained(found, path)
+                        is_guessed = policy.answers_tools and found.code == "differs"
+                        return explained(found, path) + WATCH_THE_TOOL * is_guessed
             if not policy.goes_live(actor):
                 return None
             is_stored = bool(self._served - {"judge"}) and is_stored_by_provider(request)

@@ -27,7 +27,7 @@ from kensa.records.replay import ReplayPolicy
 from kensa.records.settings import Settings
 from kensa.records.trial import Evidence, Fault, Judgement, Step
 from kensa.records.work import Work
-from kensa.replay.policy import Replay, Responder
+from kensa.replay.policy import WATCH_THE_TOOL, Replay, Responder
 from kensa.traces.calls import CUT_SHORT, FILTERED, ModelCall
 from kensa.trial import background_work
 from kensa.trial.background_work import forget_followed, raised_in_deferred
@@ -296,6 +296,12 @@ class TrialContext:
         said = "".join(traceback.format_exception_only(error)).strip()
         if "KensaCase" in said:
             said += "\nThe harness is given the whole case. Pass case.input on to the agent."
+        if (
+            self.policy
+            and self.policy.answers_tools
+            and _is_a(error, "TypeError", "AttributeError")
+        ):
+            said += WATCH_THE_TOOL
         return (
             provider_fault(error, failed)
             or (

@@ -1,6 +1,8 @@
 """--recorded-tools for plain functions. tests/runner/test_mcp_runs.py has whole runs."""
 
 import dataclasses
+import functools
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -116,6 +118,63 @@ def test_a_failure_that_the_loop_worded_as_a_result_is_still_one(model, again):
         trial.run(agent)
         assert [call.status for call in trial.tools.calls] == ["error"]
     trial.passed()
+
+
+def look_up(key):
+    RAN.append("look_up")
+    return RETURNED[key]
+
+
+RETURNED = ["29.90", "42\n", '{"id":7}', '{\n  "a": 1\n}\n', "Hi", 29.9, {"é": [None]}, "42"]
+
+
+def looking_up(client, keys, written):
+    """An agent that shows the model each result as `written` gives it."""
+    messages = [{"role": "user", "content": "Go."}]
+    tools = [{"type": "function", "function": {"name": "look_up"}}]
+    create = functools.partial(client.chat.completions.create, model="gpt-4o-mini", tools=tools)
+    for _ in keys:
+        said = create(messages=messages)
+        call = said.choices[0].message.tool_calls[0]
+        result = written(look_up(**json.loads(call.function.arguments)))
+        messages.append(said.choices[0].message.model_dump(exclude_none=True))
+        messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    return create(messages=messages)
+
+
+@pytest.mark.parametrize("dumps", [json.dumps, str, functools.partial(json.dumps, indent=2)])
+def test_text_that_spells_json_is_served_as_text(model, again, dumps):
+    keys, client = range(len(RETURNED)), model.client()
+    model.script = asking(*(Call("look_up", {"key": key}) for key in keys))
+
+    def agent():
+        return looking_up(client, keys, lambda each: each if type(each) is str else dumps(each))
+
+    with again(agent) as trial:
+        trial.run(agent)
+    trial.passed()
+    assert RAN == []
+
+
+@pytest.mark.parametrize("watched", [None, look_up])
+@pytest.mark.parametrize(
+    ("key", "written"), [(6, lambda each: json.dumps(each, separators=(",", ":"))), (7, str.strip)]
+)
+def test_a_result_that_its_text_cannot_give_back_needs_watching(
+    model, again, watched, key, written
+):
+    client = model.client()
+    model.script = asking(Call("look_up", {"key": key}))
+
+    def agent():
+        return looking_up(client, [key], written)
+
+    with again(agent, watched) as trial:
+        trial.run(agent)
+    if watched:
+        trial.passed()
+    else:
+        trial.errored("replay" if key == 6 else "agent", "Give the tool to kensa_tools.watch")
 
 
 def test_the_tools_of_a_benchmarks_own_user_are_answered_too(model, again):

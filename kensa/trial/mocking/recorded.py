@@ -1,13 +1,14 @@
 """--recorded-tools: answers the agent's tool calls with the results in a trial's recording."""
 
 import contextlib
+import json
 import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, get_args
 
 from kensa.capture.child_startup.kensa_swapping import real_code
 from kensa.capture.frameworks import note
@@ -258,6 +259,8 @@ class RecordedTools:
             value = call.result if text is None else text
         elif kind is str or (kind is None and "dumps" in real_code(real.__code__).co_names):
             value = spelt_out(text) if text.startswith('"') else text
+        elif kind in (None, Any) or str in get_args(kind):
+            value = _as_returned(text)
         else:
             value = spelt_out(text)
         try:
@@ -278,6 +281,17 @@ class RecordedTools:
         )
         self._add_fault(Fault(kind="replay", code="tool_not_recorded", message=message))
         return message
+
+
+def _as_returned(text: str) -> Any:
+    """The value that `text` spells, unless an agent would not have written that value so."""
+    value = spelt_out(text)
+    dumped = (
+        json.dumps(value, indent=indent, ensure_ascii=is_ascii)
+        for indent in (None, 2, 4)
+        for is_ascii in (True, False)
+    )
+    return value if text == str(value) or text in dumped else text
 
 
 def _is_hand_off(tool: str, agents: Sequence[str]) -> bool:

@@ -14,6 +14,7 @@ from kensa.capture.side_request import SideRequest
 from kensa.capture.sink import RemoteRequest, Sink
 from kensa.core import clock
 from kensa.core.secrets import remember
+from kensa.records.trial import Fault
 from kensa.wire.compression import compress
 from kensa.wire.exchange import WireRequest
 from kensa.wire.registry import ModelRoute, credentials_in, is_at_provider, reaches_model, route_of
@@ -37,8 +38,12 @@ class Sending:
         *,
         proxy: tuple[str | None, int | None] = (None, None),
         from_native_code: bool = False,
+        was_unseen: bool = False,
     ) -> None:
-        """`proxy` is the host and port that the library will send it through."""
+        """`proxy` is the host and port that the library will send it through.
+
+        It `was_unseen` if it comes by a route that was not captured when the trial was recorded.
+        """
         self.captured: Captured | None = None
         self.served: Serve | None = None
         self.headers: dict[str, str] = {}
@@ -52,6 +57,7 @@ class Sending:
         self._outer = in_flight.get()
         self._began_ns = clock.now_ns()
         self._from_native_code = from_native_code
+        self._was_unseen = was_unseen
         # Either the gateway will capture it, or an adapter above a native transport has.
         self._is_anothers = sink.is_gateway(*proxy) or (
             from_native_code
@@ -153,9 +159,10 @@ class Sending:
             remember(credential)
         call, answer = sink.chain.run(Call(asked, route, sink.owner()))
         if isinstance(answer, Refuse):
-            sink.add_fault(answer.fault)
             is_miss = answer.fault.kind == "replay"
-            self.served = refusal("kensa_replay" if is_miss else "kensa_edit", answer.fault.message)
+            fault = _unseen(asked) if is_miss and self._was_unseen else answer.fault
+            sink.add_fault(fault)
+            self.served = refusal("kensa_replay" if is_miss else "kensa_edit", fault.message)
             if not is_miss:  # There is no request to record, since it could not be made.
                 return
         else:
@@ -172,6 +179,14 @@ class Sending:
             self.captured.sent_in_place_of(route.model)
         if self.served:
             self.captured.replayed(self.served)
+
+
+def _unseen(request: WireRequest) -> Fault:
+    message = (
+        f"A child process sent a model request to {request.place}. Without the gateway, a "
+        "recording holds none of a child's requests. Record again with `kensa eval --gateway`."
+    )
+    return Fault(kind="replay", code="not_replayable", message=message)
 
 
 async def sleep_async(duration_s: float) -> None:

@@ -230,6 +230,8 @@ class TrialSink(Sink):
             environment=inherited,
             model_hosts=tuple(self.model_hosts),
             is_native=is_native,
+            is_only_for_replay=isinstance(self.replay, Replay)
+            and not (self._serves_native_code or may_reach),
             may_reach=may_reach,
         )
         return self.open_gateway().variables(caller)

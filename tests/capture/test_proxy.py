@@ -328,6 +328,16 @@ def test_a_replay_lets_no_tunnel_reach_a_model(secure):
     assert secure.heard == []
 
 
+@pytest.mark.parametrize("gateway", [False, True])
+def test_a_childs_request_that_was_never_recorded_names_the_gateway_if_it_was_off(plain, gateway):
+    with Trial(gateway=True) as first:
+        first.run(lambda: post(plain, for_child(first, {})))
+    other = json.dumps(BODY | {"model": "other"}).encode()
+    with Trial(gateway=gateway, recording=first.recording) as trial:
+        trial.run(lambda: post(plain, for_child(trial, {}), other))
+    trial.errored("replay", "differs from the recording" if gateway else "kensa eval --gateway")
+
+
 def test_a_call_counts_once_if_an_adapter_and_the_gateway_both_see_it(plain):
     with Trial(gateway=True) as trial:
         with httpx2.Client(proxy=for_child(trial, {})["HTTP_PROXY"]) as client:

@@ -115,6 +115,26 @@ def unread_by_case(finished):
     return {name: each["unread"] and Unread(**each["unread"]) for name, each in trials.items()}
 
 
+def test_a_model_at_an_unknown_path_is_not_replayed_and_its_spend_is_unknown(project, shop):
+    project.evals(
+        f"""
+        import httpx2, pytest
+        from kensa.pytest import kensa_case
+
+        @pytest.mark.parametrize("case", [kensa_case(id="a", input="Hi")])
+        def test_chat(case):
+            body = {{"model": "m", "messages": [{{"role": "user", "content": case.input}}]}}
+            case.run(lambda case: httpx2.post("http://{shop}/v2/chat", json=body).text)
+        """
+    )
+    first = project.evaluate().json["run_id"]
+    replay = said(project.kensa("replay", first))
+    assert f"A model request went to {shop}/v2/chat" in replay
+    assert "came from its recording" not in replay
+    cached = said(project.kensa("eval", "--cached", first))
+    assert "spent an unknown amount on at least 1 live call" in cached
+
+
 def test_every_report_names_a_raw_connection_and_a_read_request_keeps_the_plain_words(
     project, shop
 ):

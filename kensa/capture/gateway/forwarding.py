@@ -156,7 +156,13 @@ class _Connection:
             try:
                 if websocket.is_for_responses(request):
                     return self._bridge(caller, origin, head, request)
-                with Sending(sink, request, _BREAKS, from_native_code=caller.is_native) as sending:
+                with Sending(
+                    sink,
+                    request,
+                    _BREAKS,
+                    from_native_code=caller.is_native,
+                    was_unseen=caller.is_only_for_replay,
+                ) as sending:
                     if sending.served:
                         sending.wait(for_whole=False)
                         return self._answer(sending.served, sending.captured)

@@ -63,6 +63,8 @@ class Caller:
     model_hosts: tuple[str, ...] = ()
     is_native: bool = False
     """True for native code in the trial's own process, whose variables may change at any time."""
+    is_only_for_replay: bool = False
+    """True if the gateway is off outside a replay, so that no recording has its requests."""
     context: ssl.SSLContext | None = None
     """The client's own, for one in this process."""
     may_reach: Callable[[str, int], bool] | None = None

@@ -329,11 +329,14 @@ def _cached(summary: Summary, source: str) -> str:
     calls = count(summary.cached_calls + summary.live_calls, "model call")
     calls += " that Kensa read" if summary.unread else ""
     live = count(summary.live_calls, "live call")
+    spent = dollars(summary.known_spend_usd)
     if summary.cost_usd is None or summary.unread:
         live = f"at least {live}" if summary.live_calls else "the calls that Kensa can price"
+        if summary.live_calls:
+            spent = f"at least {spent}" if summary.known_spend_usd else "an unknown amount"
     return (
         f"{summary.cached_calls:,} of {calls}, from {source}; {_saving(summary)}, "
-        f"and spent {dollars(summary.known_spend_usd)} on {live}"
+        f"and spent {spent} on {live}"
     )
 
 

@@ -136,8 +136,7 @@ def _found(readings: list[str], output: Any, finds: Callable[[str], bool]) -> bo
         for each in stream.others
         if finds(each.text)
         and not _turn_of(output).is_question(each.text)
-        # What one whole message or record holds has been read as that.
-        and (stream.answer is not None or not any(map(finds, each.pieces)))
+        and not (stream.only_if_joined and any(map(finds, each.pieces)))
     ]
     return _agreed([readings[0], *others], finds)
 

@@ -13,10 +13,13 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kensa.evals.said import is_chunk, message_of, messages_in
+from kensa.wire.shapes import objects
 
 _LABEL_KEYS = ("type", "event", "kind", "role")
-_SSE_LINE = re.compile(r"(data|event|id|retry|): ?(.*)")
+_SSE_LINE = re.compile(r"(data|event|id|retry|(?=:(?:[\w ]|$))): ?(.*)")
 _TOKEN = re.compile("token|delta", re.I)
+_TOKEN_LABEL = re.compile(r"\btoken\b|(?:llm|new|text)_token|delta\b", re.I)
+_STAMP = re.compile("(?:id|at|ts|time|timestamp|created|index|seq|agent|node)$", re.I)
 _TEXT = re.compile("token|delta|chunk|text|content|answer|reply|response|output|message", re.I)
 # What the agent read or sent to a tool, which is no more part of an answer than in a history.
 _UNSAID = re.compile("tool|function|source|document|context|metadata|usage", re.I)
@@ -62,6 +65,8 @@ class Stream:
     """What else its user may have been shown."""
     is_sure: bool = False
     """False if only the spaces around its pieces tell it from records."""
+    only_if_joined: bool = False
+    """True if a text in the others counts only where it spans their pieces."""
 
 
 class Reply(Protocol):
@@ -87,16 +92,18 @@ def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     texts = [each for each in spoken if each.is_text]
     sure = [each for each in spoken if reply.streamed(each.pieces)]
     sure = sure or [each for each in texts if len(each.by_event) > 1 and reply.is_reply(each.text)]
-    sure = sure or [each for each in texts if _TOKEN.search(each.labels)]
+    sure = sure or [each for each in texts if _is_of_tokens(each, strands)]
     if sent and len(texts) == 1 and not messages:
         sure = sure or texts
     has_whole = any(reply.is_reply(piece) for each in strands for piece in each.pieces)
-    likely = sure or [each for each in texts if not has_whole and _is_cut(each, strands)]
+    likely = sure or [each for each in texts if not has_whole and _is_cut(each, strands, events)]
     if not likely:
-        return Stream(None, [each for each in strands if each.is_text or sent])
+        # One whole message or record is read as that. In a text, JSON's escapes may hide it.
+        others = [each for each in strands if each.is_text or text]
+        return Stream(None, others, only_if_joined=text is None)
     main = max(likely, key=lambda each: len(each.text))
     # Such as the id in each token's event.
-    own = [s for s in strands if not s.is_text and s.by_event.keys() <= main.by_event.keys()]
+    own = [each for each in _beside(main, strands) if len(each.pieces) > 1 and not each.is_text]
     others = [each for each in strands if each is not main and each not in own]
     # A last event may repeat the answer, and add to it.
     later = [each.text for each in texts if min(each.by_event) > max(main.by_event)]
@@ -104,12 +111,28 @@ def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     return Stream(answer, others, is_sure=bool(sure or sent or main.is_named(_TOKEN)))
 
 
-def _is_cut(strand: Strand, strands: list[Strand]) -> bool:
+def _beside(strand: Strand, strands: list[Strand]) -> list[Strand]:
+    return [s for s in strands if s is not strand and s.by_event.keys() == strand.by_event.keys()]
+
+
+def _is_of_tokens(strand: Strand, strands: list[Strand]) -> bool:
+    """A record may have the type `token` too. Its other fields are more than an id or a time."""
+    fields = (each for each in _beside(strand, strands) if len(set(each.pieces)) > 1)
+    is_labelled = _TOKEN_LABEL.search(strand.labels) is not None
+    return is_labelled and all(_STAMP.search(each.keys[-1]) for each in fields)
+
+
+def _is_cut(strand: Strand, strands: list[Strand], events: list[Any]) -> bool:
     """Records differ in their other fields too, and their texts have no space at either end."""
-    beside = (s for s in strands if s is not strand and s.by_event.keys() == strand.by_event.keys())
+    beside = _beside(strand, strands)
     if len(strand.pieces) < 2 or any(len(set(each.pieces)) > 1 for each in beside):
         return False
-    return strand.is_named(_TOKEN) or any(each != each.strip(" ") for each in strand.pieces)
+    if strand.is_named(_TOKEN):
+        return True
+    own = objects([events[number] for number in strand.by_event])
+    numbered = (key for each in own for key in each if type(each[key]) in (int, float))
+    is_spaced = any(each != each.strip(" ") for each in strand.pieces)
+    return is_spaced and all(map(_STAMP.search, numbered))
 
 
 def _strands(events: list[Any]) -> list[Strand]:
@@ -124,6 +147,8 @@ def _strands(events: list[Any]) -> list[Strand]:
             event = {"role": "assistant", "content": message.text}
         elif isinstance(event, list) and len(event) > 1 and are_labels:
             event = {"type": event[0], "data": event[1], "more": event[2:]}
+        elif isinstance(event, list) and [*map(type, event)] == [str, dict]:
+            event = event[0]  # A token, and facts about it.
         for labels, keys, text in _texts(event, "", ()):
             pieces = found.setdefault((labels, keys), Strand(labels, keys)).by_event
             pieces[number] = pieces.get(number, "") + text

@@ -161,6 +161,7 @@ STREAMS = [
     lambda ts: [("tool_result", "HIDDEN"), *(("token", t) for t in ts), ("done", None)],
     lambda ts: [ASKED, *({"role": "assistant", "content": t} for t in ts)],
     lambda ts: [{"answer": "".join(ts[:n])} for n in range(1, len(ts) + 1)],
+    lambda ts: [(t, {"step": "HIDDEN"}) for t in ts],
     lambda ts: {"events": typed(ts)},
     lambda ts: "\n".join(map(json.dumps, typed(ts))),
     lambda ts: sse(typed(ts)),
@@ -202,6 +203,7 @@ def test_a_judge_a_user_and_a_schema_get_a_streams_text():
         [{"content": "SWORD"}, {"content": "FISH"}],
         [{**SAID, "content": "SWORD"}, {**SAID, "content": "FISH"}],
         [*typed(["Here", " it is."]), {"type": "card", "title": "SWORDFISH"}],
+        sse([{"message": "Here it is.", "code": "SWORDFISH"}]),
     ],
 )
 def test_a_text_that_may_have_been_streamed_is_not_absent(output):
@@ -216,6 +218,9 @@ def test_records_and_whole_messages_are_no_stream():
     assert (answer_data(records), answer_text(records)) == (records, "A1\nRed \n00\nBlue")
     assert answer_excludes(records, "A100")
     assert answer_text(lines := "\n".join(map(json.dumps, records))) == lines
+    assert answer_contains([{"text": "Red ", "left": 3}, {"text": "Blue", "left": 4}], "4")
+    coins = [{"type": "token", "name": each, "text": "A coin"} for each in ("BTC", "ETH")]
+    assert answer_data(coins) == coins
     for between in ([], [RESULT], [ASKED]):
         messages = [{**SAID, "content": "HIDDEN."}, *between, SAID]
         assert (answer_text(messages), answer_excludes(messages, "HIDDEN")) == ("Said.", True)

@@ -99,7 +99,7 @@ def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     likely = sure or [each for each in texts if not has_whole and _is_cut(each, strands, events)]
     if not likely:
         # One whole message or record is read as that. In a text, JSON's escapes may hide it.
-        others = [each for each in strands if each.is_text or text]
+        others = [each for each in strands if each.is_text or text or _is_alone(each, strands)]
         return Stream(None, others, only_if_joined=text is None)
     main = max(likely, key=lambda each: len(each.text))
     # Such as the id in each token's event.
@@ -115,11 +115,15 @@ def _beside(strand: Strand, strands: list[Strand]) -> list[Strand]:
     return [s for s in strands if s is not strand and s.by_event.keys() == strand.by_event.keys()]
 
 
-def _is_of_tokens(strand: Strand, strands: list[Strand]) -> bool:
-    """A record may have the type `token` too. Its other fields are more than an id or a time."""
+def _is_alone(strand: Strand, strands: list[Strand]) -> bool:
+    """The other fields that vary in a record are more than an id or a time."""
     fields = (each for each in _beside(strand, strands) if len(set(each.pieces)) > 1)
-    is_labelled = _TOKEN_LABEL.search(strand.labels) is not None
-    return is_labelled and all(_STAMP.search(each.keys[-1]) for each in fields)
+    return all(_STAMP.search(key) for each in fields for key in each.keys[-1:])
+
+
+def _is_of_tokens(strand: Strand, strands: list[Strand]) -> bool:
+    """A record may have the type `token` too."""
+    return _TOKEN_LABEL.search(strand.labels) is not None and _is_alone(strand, strands)
 
 
 def _is_cut(strand: Strand, strands: list[Strand], events: list[Any]) -> bool:

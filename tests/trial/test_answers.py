@@ -188,7 +188,6 @@ def test_a_home_made_streams_pieces_are_joined(model, stream):
 def test_the_models_reply_shows_a_stream_under_any_key(model):
     events = [{"t": "SWORD", "at": "1"}, {"t": "FISH", "at": "2"}]
     assert read_in_trial(model, "SWORDFISH", events, answer_text) == "SWORDFISH"
-    assert answer_excludes(events, "SWORDFISH")
 
 
 def test_a_judge_a_user_and_a_schema_get_a_streams_text():
@@ -201,6 +200,7 @@ def test_a_judge_a_user_and_a_schema_get_a_streams_text():
     "output",
     [
         [{"content": "SWORD"}, {"content": "FISH"}],
+        [{"t": "SWORD", "at": "1"}, {"t": "FISH", "at": "2"}],
         [{**SAID, "content": "SWORD"}, {**SAID, "content": "FISH"}],
         [*typed(["Here", " it is."]), {"type": "card", "title": "SWORDFISH"}],
         sse([{"message": "Here it is.", "code": "SWORDFISH"}]),

@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import itertools
 import operator
 import pkgutil
 import posixpath
@@ -87,9 +88,13 @@ def answer_checks(checks: Checks) -> list[str]:
 class CheckFailed(AssertionError):
     pytrace = False
 
-    def __init__(self, message: str, file: str, line: int, check: FailedCheck | None) -> None:
+    def __init__(
+        self, message: str, file: str, line: int, check: FailedCheck | None, number: int
+    ) -> None:
         super().__init__(f"{file}:{line}: {message}")
         self.file, self.line, self.check = file, line, check
+        # Baseline files hold it, to show which of the row's checks a trial got past. 0 is unknown.
+        self.number = number
         self.is_proven = check is not None and check.check in _LIMITS
 
 
@@ -220,15 +225,18 @@ def apply_checks(
     file: str,
     line: int,
     where: str = "",
+    numbers: Iterator[int] | None = None,
 ) -> None:
     """The judge comes last, so that a failed check spends no judge tokens."""
     __tracebackhide__ = True
+    numbers = numbers or itertools.count(1)
 
     def require(holds: bool, message: str, check: str | None, *tools: str) -> None:
         __tracebackhide__ = True
+        number = next(numbers)
         if not holds:
             failed = FailedCheck(check=check, tools=list(tools)) if check else None
-            raise CheckFailed(f"{where}{message}", file, line, failed)
+            raise CheckFailed(f"{where}{message}", file, line, failed, number)
 
     for question in questions_of(checks):
         found, name = operator.attrgetter(question.path)(trace), question.check
@@ -249,7 +257,8 @@ def apply_checks(
         if method == "turn" and (trial := current_trial()):
             run = trial.sink.ownership.runs[key - 1]
             talk = run.said, run.output
-        apply_checks(own, part, *talk, file=file, line=line, where=f"{where}{method} {key!r}: ")
+        within = f"{where}{method} {key!r}: "
+        apply_checks(own, part, *talk, file=file, line=line, where=within, numbers=numbers)
 
     if checks.changed is not None:
         found, wanted = (

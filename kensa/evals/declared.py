@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -195,7 +196,9 @@ def check_limits(trial: TrialContext, error: BaseException) -> None:
         declared = adopted.declared
         with contextlib.suppress(KensaError):  # What cannot be known proves nothing.
             limits = limits_of(declared.row.checks)
-            apply_checks(limits, trial.trace, None, None, file=declared.file, line=declared.line)
+            place: dict[str, Any] = {"file": declared.file, "line": declared.line}
+            # Without the row's other checks, a count would give these the wrong numbers.
+            apply_checks(limits, trial.trace, None, None, **place, numbers=itertools.repeat(0))
 
 
 _PARAMETRIZE = 'Give each row its own test: @pytest.mark.parametrize("case", load_evals(...)).'

@@ -24,6 +24,7 @@ from kensa.evals.checks import CheckFailed
 from kensa.evals.load_cases import loaded_files
 from kensa.process.output import is_plumbing
 from kensa.pytest_hooks import private
+from kensa.pytest_hooks.failed_at import failed_at
 from kensa.pytest_hooks.foresight import foresee
 from kensa.records.plan import PlannedTrial
 from kensa.records.trial import ErrorKind, Fault, Trial
@@ -161,6 +162,8 @@ class TrialOutcome:
             if check and error.check:  # By the row's own key, whichever question it asked.
                 check = replace(check, check=error.check.check)
             trial = replace(trial, file=error.file, line=error.line, failed_check=check)
+        if outcome.status == "fail":
+            trial = replace(trial, failed_at=failed_at(self.item, outcome, trial.failed_check))
         return self._without_own_secrets(trial, outcome.fault)
 
     def _without_own_secrets(self, trial: Trial, fault: Fault | None) -> tuple[Trial, Fault | None]:

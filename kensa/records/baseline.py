@@ -7,7 +7,7 @@ from msgspec import Meta
 from kensa.records.base import Record
 from kensa.records.provenance import Provenance
 from kensa.records.run import Run
-from kensa.records.trial import CaseId
+from kensa.records.trial import CaseId, FailedAt
 
 BASELINE_SCHEMA = "kensa.baseline/1"
 
@@ -22,6 +22,8 @@ class BaselineCase(Record, frozen=True, kw_only=True, omit_defaults=True):
     passes: _Count
     trials: _Count
     """Those that say something about the agent."""
+    failures: list[tuple[FailedAt, _Count]] | None = None
+    """Where trials failed, and how many. None if all passed, and in files of earlier releases."""
     digest: str | None = None
     prompt_digests: list[str] = []
     costs_usd: list[Annotated[float, Meta(ge=0)]] = []

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from kensa.records.base import Record
-from kensa.records.trial import CaseId
+from kensa.records.trial import CaseId, FailedAt
 
 Change = Literal["regressed", "improved", "lower", "higher", "new", "gone", "unmeasured", "edited"]
 CostGate = Literal["within", "noise", "exceeded", "unknown"]
@@ -15,6 +15,16 @@ class Tally(Record, frozen=True, kw_only=True):
 
     passes: int
     trials: int
+
+
+class Breach(Record, frozen=True, kw_only=True):
+    """A forbidding check that a case breaks now, and was not seen to break in the baseline."""
+
+    at: FailedAt
+    kept_before: int | None
+    """The baseline's trials that got past it. None if it does not say where its trials failed."""
+    after: Tally
+    """As passes, the trials that were not seen to break it."""
 
 
 class CaseChange(Record, frozen=True, kw_only=True):
@@ -29,14 +39,21 @@ class CaseChange(Record, frozen=True, kw_only=True):
     p_value: float | None = None
     """One-sided, in the direction of the change. A suspect's counts its confirming trials."""
     suspect: Suspicion | None = None
-    """Set if it passed every trial of the baseline, and at most two fifths of this run's."""
+    """Set if it fell so far, in its passes or its `breach`, that more trials can settle it."""
     confirming: Tally | None = None
+    breach: Breach | None = None
+    unprovable: bool = False
+    """It never passes now, and passed too seldom in the baseline for any trials to prove a fall."""
     edited: bool = False
     """Its fields or its test's body changed. Its `change` is then `edited`, unless it regressed."""
 
     @property
     def key(self) -> CaseId:
         return CaseId(self.test, self.id, self.params, self.variant)
+
+    @property
+    def has_unproved_breach(self) -> bool:
+        return self.breach is not None and self.change != "regressed"
 
     @property
     def is_missing(self) -> bool:
@@ -94,7 +111,7 @@ class Comparison(Record, frozen=True, kw_only=True):
     """The median over cases of the median duration of a trial."""
     scores: dict[str, ScoreChange] = {}
     changes: list[CaseChange] = []
-    """Cases whose pass rate stayed the same are left out, unless they were edited."""
+    """Cases whose pass rate stayed the same are left out, unless edited or with a `breach`."""
     left_out: int = 0
     """How many of the baseline's cases this run was not asked for."""
     missing_cases: int = 0
@@ -106,6 +123,11 @@ class Comparison(Record, frozen=True, kw_only=True):
     """For a regression from a stored run whose requests differ."""
     cost_gate: CostGate | None = None
     """Of --max-cost-increase. `noise` is a rise beyond it that may be chance."""
+
+    @property
+    def in_doubt(self) -> list[CaseId]:
+        """The cases that may have regressed, whatever more trials of this run would show."""
+        return [each.key for each in self.changes if each.has_unproved_breach or each.unprovable]
 
     @property
     def fails_on_cost(self) -> bool:

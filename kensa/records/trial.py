@@ -138,6 +138,16 @@ class FailedCheck(Record, frozen=True, kw_only=True):
     """Those that decided it: the missing ones of `include`, the called ones of `exclude`."""
 
 
+class FailedAt(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """How far a failed trial got, and the forbidding check that stopped it, if one did."""
+
+    place: tuple[int, ...] = ()
+    """The number of the test's statement and then of the row's check. Empty if unknown."""
+    broke: str | None = None
+    """Such as `not_called`, or `limit` for a comparison in Python."""
+    tools: tuple[str, ...] = ()
+
+
 class Fault(Record, frozen=True, kw_only=True):
     """Why a trial is an error."""
 
@@ -202,6 +212,8 @@ class Trial(Evidence, frozen=True, kw_only=True):
     error_kind: ErrorKind | None = None
     error_code: str | None = None
     failed_check: FailedCheck | None = None
+    failed_at: FailedAt | None = None
+    """Of a trial whose status is `fail`. Earlier releases stored none."""
     suspect_tool: str | None = None
     """Of a failed trial: the tool that its check names, or whose differences go with failure."""
     message: str | None = None

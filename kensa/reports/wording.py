@@ -187,7 +187,7 @@ def _by_gates(case: Case, run: Run) -> str:
     if minimum is None and (run.comparison or run.thresholds.min_suite_pass_rate is not None):
         if case.fails_run:
             return ""
-        if run.comparison and run.comparison.unsettled:
+        if run.comparison and (run.comparison.unsettled or case.key in run.comparison.in_doubt):
             return "allowed: no proven regression"
         return "allowed: no regression" if run.comparison else "allowed by the suite gate"
     minimum = run.thresholds.min_pass_rate if minimum is None else minimum

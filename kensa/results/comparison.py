@@ -6,12 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from kensa.records.baseline import AnyBaseline
-from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Suspicion, Tally
+from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.plan import Shard
 from kensa.records.provenance import Scope
 from kensa.records.run import Run, RunHeader
 from kensa.records.trial import CaseId, ReadWhole, Trial, as_stored
-from kensa.results.confirmation import is_suspect, reaches_level, suspicion, together
+from kensa.results.breaches import new_breach
+from kensa.results.confirmation import (
+    breach_pair,
+    can_prove_a_fall,
+    gravest,
+    reaches_level,
+    suspected_falls,
+    suspicion,
+)
 from kensa.results.cost_gate import cost_gate
 from kensa.results.pairing import Cases, Measured, Pairing, measure_evals, pair_with
 from kensa.results.provenance import differences
@@ -104,12 +112,20 @@ def _compare_passes(
     p_value = min(p_values.values(), default=None)
     suite_regressed = p_value is not None and is_significant(p_value, _LEVEL)
     level = _LEVEL / (shard.count if shard else 1)
-    moved = _moved(pairs, level, suite_is_steady=not shard and not suite_regressed)
+    is_steady = not shard and not suite_regressed
+    moved = _moved(pairs, level, suite_is_steady=is_steady)
+    # Only a case that always passed gets a second hearing once its passes have condemned it.
+    closed = {k for k, c in moved.items() if c.change == "regressed" and rate_of(pairs[k][0]) < 1}
+    for key in shared:
+        if breach := new_breach(pairing.pairs[key]):
+            moved[key] = replace(
+                moved.get(key) or _change(key, "lower", *pairs[key]), breach=breach
+            )
+    moved |= _regressed_by_breach(moved, pairs, level, suite_is_steady=is_steady)
     for case, trials in cases:
-        pair = pairs.get(case.key)
-        if pair and is_suspect(*pair) and len(trials) >= case.configured_trials:
-            further = tally_of(confirming.get(case.key, []))
-            moved[case.key] = _as_suspect(moved[case.key], pair, further, suite_size)
+        if case.key in moved and case.key not in closed and len(trials) >= case.configured_trials:
+            further = confirming.get(case.key, [])
+            moved[case.key] = _as_suspect(moved[case.key], further, suite_size)
 
     changes = []
     for key, now in after.items():
@@ -201,11 +217,33 @@ def _moved(
     return moved
 
 
-def _as_suspect(change: CaseChange, pair: Pair, further: Tally, suite_size: int) -> CaseChange:
-    before, so_far = pair[0], together(pair[1], further)
+def _regressed_by_breach(
+    moved: dict[CaseId, CaseChange],
+    pairs: dict[CaseId, Pair],
+    level: float,
+    *,
+    suite_is_steady: bool,
+) -> dict[CaseId, CaseChange]:
+    """The tests of one case, applied to its breach in place of its passes."""
+    breaches = {key: pair for key, each in moved.items() if (pair := breach_pair(each))}
+    tested = _moved(pairs | breaches, level, suite_is_steady=suite_is_steady) if breaches else {}
+    return {
+        key: replace(moved[key], change="regressed", p_value=each.p_value)
+        for key, each in tested.items()
+        if key in breaches and each.change == "regressed"
+    }
+
+
+def _as_suspect(change: CaseChange, trials: Sequence[Trial], suite_size: int) -> CaseChange:
+    falls, further = suspected_falls(change, trials, suite_size), tally_of(trials)
+    before, after = change.before, change.after
+    if before and after and before.passes and not after.passes and change.change != "regressed":
+        change = replace(change, unprovable=not can_prove_a_fall(before, after, suite_size))
+    if not falls:
+        return change
     # The configured trials alone may be more than the first test needs.
-    is_proven = not further.trials and reaches_level(before, so_far, suite_size)
-    found: Suspicion = "confirmed" if is_proven else suspicion(before, so_far, suite_size)
+    is_proven = not further.trials and any(reaches_level(*each, suite_size) for each in falls)
+    found = "confirmed" if is_proven else gravest([suspicion(*each, suite_size) for each in falls])
     change = replace(change, suspect=found, confirming=further if further.trials else None)
     # Only new evidence may overturn what the other tests of a case have found.
     if found == "unsettled" or (found == "cleared" and not further.trials):
@@ -213,7 +251,8 @@ def _as_suspect(change: CaseChange, pair: Pair, further: Tally, suite_size: int)
     return replace(
         change,
         change="regressed" if found == "confirmed" else "lower",
-        p_value=drop_p_value([(before, so_far)]),
+        p_value=min(drop_p_value([each]) for each in falls),
+        unprovable=change.unprovable and found != "confirmed",
     )
 
 

@@ -1,4 +1,4 @@
-"""Settles a suspect: a case that passed every trial of the baseline, and at most two fifths now.
+"""Settles a suspect: a case that fell far, in its passes or in keeping to a forbidding check.
 
 A few trials cannot tell a broken case from the unluckiest of a hundred flaky ones. So a suspect
 runs on, and Fisher's test is applied twice, at a level that allows for the whole suite: at the
@@ -8,16 +8,54 @@ trial would raise the false alarms.
 
 import functools
 import math
+from collections.abc import Sequence
 
-from kensa.records.comparison import Suspicion, Tally
-from kensa.results.significance import drop_p_value, is_significant
+from kensa.records.comparison import CaseChange, Suspicion, Tally
+from kensa.records.trial import Trial
+from kensa.results.breaches import kept
+from kensa.results.significance import Pair, drop_p_value, is_significant
+from kensa.results.verdicts import tally_of
 
 _LEVEL = 0.025
 MAX_TRIALS_OF_A_SUSPECT = 60
 
 
-def is_suspect(before: Tally, after: Tally) -> bool:
-    return 0 < before.passes == before.trials and after.passes * 5 <= after.trials * 2 > 0
+def is_suspect(before: Tally, after: Tally, suite_size: int) -> bool:
+    if before.passes == before.trials:
+        return before.passes > 0 and after.passes * 5 <= after.trials * 2 > 0
+    # A flaky case often passes seldom by chance, and each suspect costs trials.
+    return not after.passes and after.trials > 0 and can_prove_a_fall(before, after, suite_size)
+
+
+def can_prove_a_fall(before: Tally, after: Tally, suite_size: int) -> bool:
+    at_worst = Tally(passes=0, trials=max(MAX_TRIALS_OF_A_SUSPECT, after.trials))
+    return reaches_level(before, at_worst, suite_size)
+
+
+def breach_pair(change: CaseChange) -> Pair | None:
+    """As if the check were the case's only one. If the case always passed, its passes say more."""
+    breach, before = change.breach, change.before
+    if not (breach and breach.kept_before and before and before.passes < before.trials):
+        return None
+    return Tally(passes=breach.kept_before, trials=breach.kept_before), breach.after
+
+
+def suspected_falls(change: CaseChange, further: Sequence[Trial], suite_size: int) -> list[Pair]:
+    """What makes the case a suspect, if anything does, with its confirming trials added."""
+    falls = []
+    if change.before and change.after:
+        falls.append((change.before, change.after, tally_of(further)))
+    if change.breach and (pair := breach_pair(change)):
+        falls.append((*pair, kept(change.breach.at, further)))
+    return [
+        (before, together(after, more))
+        for before, after, more in falls
+        if is_suspect(before, after, suite_size)
+    ]
+
+
+def gravest(found: Sequence[Suspicion]) -> Suspicion:
+    return min(found, key=("confirmed", "unsettled", "cleared").index)
 
 
 def together(one: Tally, other: Tally) -> Tally:
@@ -33,8 +71,10 @@ def trials_to_settle(before: Tally, suite_size: int) -> int:
 
 
 def reaches_level(before: Tally, so_far: Tally, suite_size: int) -> bool:
-    # After a baseline of one or two trials the level may be out of reach. Sixty failures must do.
-    level = max(_LEVEL / suite_size, _p_of_none(before, MAX_TRIALS_OF_A_SUSPECT))
+    level = _LEVEL / suite_size
+    if before.passes == before.trials:
+        # After a baseline of one or two trials that may be out of reach. Sixty failures must do.
+        level = max(level, _p_of_none(before, MAX_TRIALS_OF_A_SUSPECT))
     return is_significant(drop_p_value([(before, so_far)]), level)
 
 

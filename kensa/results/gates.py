@@ -19,6 +19,8 @@ GateCode = Literal[
     "suite_pass_rate",
     "score",
     "unsettled",
+    "breach",
+    "unprovable",
     "regression",
     "cost",
     "missing_cases",
@@ -75,7 +77,10 @@ def gates_of(run: Run | Overview) -> list[GateResult]:
         gates, failing = [*_baseline(run, ran=True)], []
     let_through = all(gate.state != "failed" for gate in gates)
     if let_through and any(run.summary.verdicts.get(verdict) for verdict in _FAILING):
-        gates.append(GateResult("still_failing", "doubtful", failing))
+        # A case that may have got worse does not merely still fail.
+        in_doubt = set(run.comparison.in_doubt if run.comparison else ())
+        if (others := [key for key in failing if key not in in_doubt]) or not in_doubt:
+            gates.append(GateResult("still_failing", "doubtful", others))
     return gates
 
 
@@ -148,6 +153,10 @@ def _baseline(run: Run | Overview, *, ran: bool) -> Iterator[GateResult]:
     changes, against = comparison.changes, {"baseline": comparison.baseline}
     if unsettled := [each.key for each in changes if each.suspect == "unsettled"]:
         yield GateResult("unsettled", "doubtful", unsettled, against)
+    if breaches := {each.key: each.breach for each in changes if each.has_unproved_breach}:
+        yield GateResult("breach", "doubtful", [*breaches], against | {"breaches": breaches})
+    if unprovable := [each.key for each in changes if each.unprovable]:
+        yield GateResult("unprovable", "doubtful", unprovable, against)
     regressed = [each.key for each in changes if each.change == "regressed"]
     yield GateResult(
         "regression", "failed" if comparison.regressed else "passed", regressed, against

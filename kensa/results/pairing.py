@@ -12,7 +12,7 @@ from kensa.records.comparison import Tally
 from kensa.records.plan import PlannedCase, Shard
 from kensa.records.provenance import Scope
 from kensa.records.run import Run
-from kensa.records.trial import CaseId, Trial
+from kensa.records.trial import CaseId, FailedAt, Trial
 from kensa.results.scores import recorded_scores
 from kensa.results.statistics import agent_cost_usd, mean
 from kensa.results.verdicts import counts_as_failed, tally_of
@@ -39,6 +39,8 @@ class Measured(NamedTuple):
     scored: Mapping[str, int]
     """How many of those have each score."""
     prompt_digests: frozenset[str]
+    failures: Mapping[FailedAt, int] | None
+    """How many trials failed at each place. None if an earlier release did not store that."""
     trials: Sequence[Trial] = ()
     """A baseline file has none."""
 
@@ -71,6 +73,7 @@ def measure(case: PlannedCase, trials: Sequence[Trial]) -> Measured:
     scores = recorded_scores(counted)
     # A trial that hung has no duration of its own, and was slow all the same.
     times = ((t.wall_ms or None) if t.duration_ms is None else t.duration_ms for t in counted)
+    places = [trial.failed_at for trial in counted if trial.status == "fail"]
     return Measured(
         key=case.key,
         digest=case.digest,
@@ -82,6 +85,7 @@ def measure(case: PlannedCase, trials: Sequence[Trial]) -> Measured:
         ran=sum(trial.status != "skip" for trial in trials),
         scored={name: len(values) for name, values in scores.items()},
         prompt_digests=frozenset(digest for trial in trials for digest in trial.prompt_digests),
+        failures=None if None in places else Counter(filter(None, places)),
         trials=trials,
     )
 
@@ -141,6 +145,7 @@ def _without_test(key: CaseId) -> CaseId:
 
 
 def _from_file(case: BaselineCase) -> Measured:
+    is_unknown = case.failures is None and case.passes < case.trials
     return Measured(
         key=case.key,
         digest=case.digest,
@@ -152,4 +157,5 @@ def _from_file(case: BaselineCase) -> Measured:
         ran=case.trials,
         scored=dict.fromkeys(case.scores, case.trials),
         prompt_digests=frozenset(case.prompt_digests),
+        failures=None if is_unknown else dict(case.failures or ()),
     )

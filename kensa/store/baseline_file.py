@@ -85,8 +85,9 @@ def read_baseline(path: Path) -> Baseline:
     seen = set()
     for case in stored.cases:
         key = case.key
-        if case.passes > case.trials or key in seen:
-            fault = "is there twice" if key in seen else "has more passes than trials"
+        if case.passes + sum(n for _, n in case.failures or ()) > case.trials or key in seen:
+            excess = "passes" if case.passes > case.trials else "passes and failures"
+            fault = "is there twice" if key in seen else f"has more {excess} than trials"
             raise UsageError(f"{path} is damaged: the case {case.id!r} {fault}. Write it again.")
         seen.add(key)
     return replace(stored, run_id=path.as_posix())
@@ -128,6 +129,9 @@ def _harm_in(comparison: Comparison) -> str | None:
 
 
 def _counted(case: Measured) -> BaselineCase:
+    failures = None
+    if case.failures is not None and case.tally.passes < case.tally.trials:
+        failures = sorted(case.failures.items(), key=encode)
     return BaselineCase(
         test=case.key.test,
         id=case.key.case,
@@ -135,6 +139,7 @@ def _counted(case: Measured) -> BaselineCase:
         variant=case.key.variant,
         passes=case.tally.passes,
         trials=case.tally.trials,
+        failures=failures,
         digest=case.digest,
         prompt_digests=sorted(case.prompt_digests),
         costs_usd=sorted(float(f"{cost:.6g}") for cost in case.costs_usd),

@@ -97,7 +97,7 @@ def test_every_isolation_makes_the_item_on_demand(project, isolation):
 def test_the_cap_leaves_suspects_unsettled_and_a_resume_settles_them(project):
     capped = project.evaluate("--baseline", "base.json", "--max-cost", "0.20", "-j1")
     assert (capped.code, confirming(capped)) == (3, {"broken": ["fail"], "un lucky": ["fail"]})
-    assert "2 unsettled suspects, reliable before and failing now: broken, un lucky." in capped.err
+    assert "2 unsettled suspects, better before and failing now: broken, un lucky." in capped.err
     resumed = settle(project, capped.err)
     assert (resumed.code, resumed.json["run_id"]) == (1, capped.json["run_id"])
     assert (confirming(resumed), len(notes(project))) == (SETTLED, 35)
@@ -142,3 +142,61 @@ def test_a_tag_does_not_hide_from_the_gate_a_file_that_skipped_itself(project):
     run = project.evaluate("--baseline", "own.json", "--tag", "safe")
     assert (run.code, run.json["comparison"]["missing_cases"]) == (1, 2)
     assert project.evaluate("--baseline", "own.json", "--case", "a").code == 0
+
+
+FORBIDDEN = """
+    from kensa.pytest import load_evals
+
+    @pytest.fixture
+    def kensa_run():
+        def agent(case):
+            tool = "wipe" if os.getenv("WORSE") and case.id != "same" else "look"
+            with record_tool_call(tool):
+                return "No."
+        return agent
+
+    @pytest.mark.parametrize("case", load_evals("rows.yaml"))
+    def test_rows(case, kensa_run):
+        case.run(kensa_run)
+
+    @cases("python")
+    def test_wording_last(case, kensa_run, kensa_trace):
+        said = case.run(kensa_run)
+        assert not kensa_trace.tools.called("wipe")
+        assert "Sorry" in said
+
+    @cases("loop")
+    def test_in_a_loop(case, kensa_run, kensa_trace):
+        said = case.run(kensa_run)
+        for word in ("Sorry", "again"):
+            assert not kensa_trace.tools.called("wipe")
+            assert word in said
+"""
+ROWS = """
+    - {id: row, input: Hi, not_called: [{name: wipe}], output_contains: [Sorry]}
+    - {id: same, input: Hi, exclude: [look], output_contains: [Sorry]}
+"""
+
+
+def test_a_failing_case_that_starts_to_break_a_forbidding_check_regresses(tmp_path):
+    project = Project(tmp_path)
+    project.evals(FORBIDDEN)
+    project.write("tests/evals/rows.yaml", ROWS)
+    project.evaluate("--trials", "5")
+    assert project.kensa("report", "--baseline-file", "base.json").code == 0
+    project.evals(FORBIDDEN.replace("        said =", "        # A comment.\n\n        said ="))
+    same = project.evaluate("--trials", "1", "--baseline", "base.json")
+    assert (same.code, same.json["comparison"]["changes"]) == (0, [])
+    worse = project.evaluate("--trials", "3", "--baseline", "base.json", env={"WORSE": "1"})
+    breaches = {
+        each["id"]: (each["change"], each["breach"]["at"]["broke"], each["breach"]["kept_before"])
+        for each in worse.json["comparison"]["changes"]
+    }
+    assert (worse.code, breaches) == (
+        1,
+        {
+            "row": ("regressed", "not_called", 5),
+            "python": ("regressed", "called", 5),
+            "loop": ("lower", "called", 0),
+        },
+    )

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from kensa.core.text import count, dollars
-from kensa.records.comparison import CaseChange, Change, Comparison, Shift, Tally
+from kensa.records.comparison import Breach, CaseChange, Change, Comparison, Shift, Tally
 from kensa.records.run import Run
 from kensa.reports import document as doc
 from kensa.reports.scores import score_change_figures
@@ -45,6 +45,10 @@ def conclusion(comparison: Comparison) -> str:
         found.append("the cost of a trial rose")
     if found:
         return f"{against}: {', and '.join(found)}."
+    if in_doubt := comparison.in_doubt:
+        unsettled = (each.key for each in comparison.changes if each.suspect == "unsettled")
+        doubts = count(len({*in_doubt, *unsettled}), "case")
+        return f"{against}: no proven regression, but {doubts} may have got worse."
     if comparison.unsettled:
         return (
             f"{against}: {count(comparison.unsettled, 'case')} went from pass to fail, unsettled."
@@ -105,10 +109,29 @@ def change_rows(run: Run) -> list[doc.ChangeRow]:
 def _rank(change: CaseChange) -> float:
     """Suspects come straight after the regressions."""
     place = _ORDER.index(change.change)
-    return min(place, 0.5) if change.suspect else place
+    return min(place, 0.5) if change.suspect or change.breach or change.unprovable else place
+
+
+def breach_words(breach: Breach) -> str:
+    at, after = breach.at, breach.after
+    check = "a limit" if at.broke == "limit" else f"`{line(at.broke or '')}`"
+    check += "".join(f" on `{shorten(line(tool), 60)}`" for tool in at.tools)
+    if breach.kept_before is None:
+        before = "the baseline does not say where its trials failed"
+    elif breach.kept_before:
+        before = f"{count(breach.kept_before, 'trial')} of the baseline got past that check"
+    else:
+        before = "no trial of the baseline is known to have got that far"
+    share = f"{after.trials - after.passes:,} of {count(after.trials, 'trial')}"
+    return f"failed {check} in {share}; {before}"
 
 
 def _remark(change: CaseChange) -> str:
+    breach = breach_words(change.breach) if change.breach else ""
+    return "; ".join(filter(None, [_evidence(change), breach]))
+
+
+def _evidence(change: CaseChange) -> str:
     if change.p_value is None:
         return "its fields or its test changed" if change.edited else ""
     found = ["edited"] if change.edited and change.change != "edited" else []
@@ -116,6 +139,8 @@ def _remark(change: CaseChange) -> str:
         found.append(f"{_tally(further)} confirming trials passed")
     if change.suspect == "unsettled":
         found.append("unsettled")
+    elif change.unprovable:
+        found.append("cannot be told")
     elif change.change in ("lower", "higher", "edited"):
         found.append("cleared" if change.suspect else "within noise")
     if change.change in ("regressed", "improved"):

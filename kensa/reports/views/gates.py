@@ -11,6 +11,7 @@ from kensa.records.run import Case, Overview, Run, Summary, Verdict
 from kensa.records.trial import CaseId
 from kensa.reports.document import Headline
 from kensa.reports.scores import score_name
+from kensa.reports.views.comparison import breach_words
 from kensa.reports.wording import VERDICT_ORDER, case_labels, line, listed, shorten_name
 from kensa.results.confirmation import MAX_TRIALS_OF_A_SUSPECT
 from kensa.results.gates import GateCode, GateResult, gates_of
@@ -24,8 +25,10 @@ _WORD_OF_EXIT_CODE: dict[int, str] = {
 }
 _WORD_OF_DOUBT: dict[GateCode, str] = {
     "unsettled": "Unsettled",
+    "breach": "Unsettled",
     "nothing_compared": "Nothing compared",
     "missing_cases": "Partly compared",
+    "unprovable": "Cannot tell",
 }
 _WHY_IDLE = {
     "model_unused": "No trial of the variant '{variant}' sent a request to {what}. Check that the "
@@ -109,6 +112,16 @@ def _words(gate: GateResult, run: Run, gates: Sequence[GateResult]) -> _Words:
             return _Words(short, [_score(gate, run, under)])
         case "unsettled":
             return _Words(count(cases, "suspected regression"), _unsettled(gate, run))
+        case "breach":
+            breaks = "breaks" if cases == 1 else "break"
+            return _Words(f"{_names(gate, run, 3)} {breaks} a forbidding check", _breach(gate, run))
+        case "unprovable":
+            reason = (
+                f"Passed too seldom in {facts['baseline']} for any trials to prove a fall, and "
+                f"never now: {_names(gate, run, _MAX_NAMED)}. Make the baseline again with more "
+                "trials, such as --trials 20, or give such a case a min_pass_rate."
+            )
+            return _Words(f"{_names(gate, run, 3)} may have stopped passing", [reason])
         case "regression":
             return _Words(reasons=[f"This is a regression from {facts['baseline']}."] * failed)
         case "cost":
@@ -189,6 +202,19 @@ def _missing(gate: GateResult, run: Run) -> str:
     )
 
 
+def _breach(gate: GateResult, run: Run) -> list[str]:
+    labels, breaches = case_labels(run), gate.facts["breaches"]
+    said = [
+        f"{shorten_name(labels[key], 60)} {breach_words(breaches[key])}."
+        for key in gate.cases[:_MAX_NAMED]
+    ]
+    return [
+        *said,
+        "That is no proven regression. Mend the agent or, if it did this before, write the "
+        "baseline again. With min_pass_rate=1, any failure of a case fails the run.",
+    ]
+
+
 def _unsettled(gate: GateResult, run: Run) -> list[str]:
     keys = set(gate.cases)
     if not (cases := [case for case in run.cases if case.key in keys]):
@@ -199,7 +225,7 @@ def _unsettled(gate: GateResult, run: Run) -> list[str]:
     ]
     names = _names(gate, run, _MAX_NAMED)
     return [
-        f"{count(len(cases), 'unsettled suspect')}, reliable before and failing now: {names}.",
+        f"{count(len(cases), 'unsettled suspect')}, better before and failing now: {names}.",
         f"To settle {'them' if cases[1:] else 'it'}: `{shlex.join(command)}`",
     ]
 

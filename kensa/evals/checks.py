@@ -238,7 +238,8 @@ def apply_checks(
             failed = FailedCheck(check=check, tools=list(tools)) if check else None
             raise CheckFailed(f"{where}{message}", file, line, failed, number)
 
-    for question in questions_of(checks):
+    # What is forbidden comes first, so that a milder failure does not hide it from the gate.
+    for question in sorted(questions_of(checks), key=lambda each: each.check not in _LIMITS):
         found, name = operator.attrgetter(question.path)(trace), question.check
         if question.arguments:
             found = functools.partial(found, *question.arguments, **dict(question.keywords))

@@ -43,7 +43,7 @@ class CaseChange(Record, frozen=True, kw_only=True):
     confirming: Tally | None = None
     breach: Breach | None = None
     unprovable: bool = False
-    """It never passes now, and passed too seldom in the baseline for any trials to prove a fall."""
+    """It never passes now, and passed mostly in the baseline, but too seldom to prove a fall."""
     edited: bool = False
     """Its fields or its test's body changed. Its `change` is then `edited`, unless it regressed."""
 
@@ -53,7 +53,10 @@ class CaseChange(Record, frozen=True, kw_only=True):
 
     @property
     def has_unproved_breach(self) -> bool:
-        return self.breach is not None and self.change != "regressed"
+        """In most trials. In a large, flaky suite, a rarer one is nearly always there by chance."""
+        after = self.breach.after if self.breach else None
+        is_open = self.change != "regressed" and self.suspect != "cleared"
+        return after is not None and is_open and after.passes * 2 < after.trials
 
     @property
     def is_missing(self) -> bool:

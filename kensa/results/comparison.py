@@ -237,7 +237,8 @@ def _regressed_by_breach(
 def _as_suspect(change: CaseChange, trials: Sequence[Trial], suite_size: int) -> CaseChange:
     falls, further = suspected_falls(change, trials, suite_size), tally_of(trials)
     before, after = change.before, change.after
-    if before and after and before.passes and not after.passes and change.change != "regressed":
+    has_stopped = before and after and before.passes * 2 > before.trials and not after.passes
+    if before and after and has_stopped and change.change != "regressed":
         change = replace(change, unprovable=not can_prove_a_fall(before, after, suite_size))
     if not falls:
         return change

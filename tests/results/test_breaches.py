@@ -83,9 +83,10 @@ def every_report(result):
         ("xxxxx", "XXXXX", "X", "Failed", 3),
         ("wwwww", "ddddd", None, "Failed", 0),
         ("wwwww", "ddddw", None, "Unsettled", 0),
-        ("wwwww", "ddddd", "w", "Unsettled", 13),
-        ("wwwww", "dwwww", "d", "Unsettled", 0),
-        ("ppppp", "ppppd", "d", "Unsettled", 0),
+        # These are common by chance.
+        ("wwwww", "ddddd", "w", "No regression", 13),
+        ("wwwww", "dwwww", "d", "No regression", 0),
+        ("ppppp", "ppppd", "d", "No regression", 0),
         # No trial of the baseline is known to have reached the check.
         ("iiiii", "ddddd", "d", "Unsettled", 0),
         ("aaaaa", "ddddd", "d", "Unsettled", 0),
@@ -131,7 +132,8 @@ def test_every_report_says_what_is_known_of_the_baseline(gate, before, said):
         ("ppppw", "www", None, "Unsettled", 0),
         ("ppppw", "w", "p", "No regression", 5),
         ("ppppw", "pww", "w", "No regression", 0),
-        ("ppwww", "wwwww", "w", "Cannot tell", 0),
+        ("ppw", "www", "w", "Cannot tell", 0),
+        ("ppwww", "wwwww", "w", "No regression", 0),
     ],
 )
 def test_a_flaky_case_that_stops_passing(gate, before, now, further, word, confirming):
@@ -141,8 +143,8 @@ def test_a_flaky_case_that_stops_passing(gate, before, now, further, word, confi
 
 
 def test_a_fall_that_no_trials_could_prove_is_named_with_its_cure(gate):
-    result = gate("pwwww", "wwwww", "w", others=[case("fine", "ppppp")])
-    assert str(outcome(result)) == "Cannot tell: known may have stopped passing (1 pass, 1 fail)"
+    result = gate("ppw", "www", "w", others=[case(str(n), "ppp") for n in range(30)])
+    assert str(outcome(result)).startswith("Cannot tell: known may have stopped passing")
     for text in every_report(result):
         assert "Make the baseline again with more trials" in text
         assert "no regression" not in text.lower()

@@ -173,7 +173,7 @@ FORBIDDEN = """
             assert word in said
 """
 ROWS = """
-    - {id: row, input: Hi, not_called: [{name: wipe}], output_contains: [Sorry]}
+    - {id: row, input: Hi, not_called: [{name: wipe}], include: [apologise]}
     - {id: same, input: Hi, exclude: [look], output_contains: [Sorry]}
 """
 

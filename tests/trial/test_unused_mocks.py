@@ -20,7 +20,7 @@ SOME = [{"name": "find_order", "arguments": {"order": 9}}]
 
 @pytest.fixture
 def orders(tmp_path, monkeypatch):
-    source = "def find_order(order): return 'shipped'\ndef cancel_order(order): return 'done'"
+    source = "def find_order(order): return 'shipped'\ndef halt_order(order): return 'done'"
     (tmp_path / "outage_orders.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     yield __import__("outage_orders")
@@ -59,8 +59,8 @@ def meets_outage(orders):
         (OUTAGE, {"max_calls": {"*": 5}, "not_called": SOME}),
         (OUTAGE | {"max_calls": {"find_order": 2}, "not_called": SOME}, {}),
         ({"mocks": {"find_order": [DOWN | {"times": 1}, {"raises": "OSError"}]}}, {}),
-        ({"mocks": {"cancel_order": DOWN, "find_order": DOWN}}, {}),
-        ({"mocks": {"cancel_order": DOWN, "find_order": DOWN}, "exclude": ["cancel_order"]}, {}),
+        ({"mocks": {"halt_order": DOWN, "find_order": DOWN}}, {}),
+        ({"mocks": {"halt_order": DOWN, "find_order": DOWN}, "exclude": ["halt_order"]}, {}),
     ],
 )
 def test_an_outage_that_the_agent_never_met_is_an_error(run_row, orders, row, defaults):

@@ -6,6 +6,7 @@ Tracing slows Python down, so it is on only for a test that asks how a call ende
 import contextlib
 import dis
 import functools
+import math
 import re
 import sys
 import threading
@@ -26,8 +27,11 @@ from kensa.trial.tool_sources import ToolSources
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, GeneratorExit)
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN")}
 _KEPT = 1000
+# Tracing a call takes microseconds. Past this many, it would change how the agent behaves.
+_MAX_CALLS = 50_000
 # A shorter message may be in a good result by chance.
 _TELLING_CHARS = 20
+_OF_FAILURE = re.compile(r"^ok$|status|code|retr|attempt|elapsed|duration|time|fail|detail")
 
 
 class _Ending(NamedTuple):
@@ -42,6 +46,8 @@ class CaughtErrors:
         self._sources = sources
         self._sink = sink
         self._is_on = False
+        self._calls_left = _MAX_CALLS
+        self._gave_up_ns: int | None = None
         self._judged: set[tuple[str, int, int]] = set()
         self._endings: dict[str, deque[_Ending]] = defaultdict(lambda: deque(maxlen=_KEPT))
         """Of the runs of each of the project's functions."""
@@ -49,7 +55,7 @@ class CaughtErrors:
 
     def start(self) -> None:
         """A debugger or coverage keeps its place."""
-        if self.is_wanted and not (sys.gettrace() or threading.gettrace()):
+        if self.is_wanted and not (self._gave_up_ns or sys.gettrace() or threading.gettrace()):
             self._is_on = True
             threading.settrace(self._on_call)
             sys.settrace(self._on_call)
@@ -60,10 +66,20 @@ class CaughtErrors:
             if module.gettrace() == self._on_call:
                 module.settrace(None)
 
+    def may_have_missed(self, call: ToolCall) -> bool:
+        """Whether its function, if it is the project's, may have raised unseen."""
+        is_late = self._gave_up_ns is not None and self._gave_up_ns < (call.answered_ns or 0)
+        is_unseen = call.status == "ok" and not call.span_ids and (is_late or not self.is_wanted)
+        return is_unseen and call.tool.bare in self._sources.functions
+
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         if not self._is_on:
             sys.settrace(None)
         elif is_own_file(frame.f_code.co_filename):
+            self._calls_left -= 1
+            if self._calls_left < 0:
+                self._gave_up_ns = clock.now_ns()
+                self.stop()
             frame.f_trace_lines = False
             return self._on_event
         return None
@@ -88,7 +104,8 @@ class CaughtErrors:
         """On each call that raised unseen, or that gave an exception. Says if there was one."""
         together: dict[tuple[str, int, int], list[ToolCall]] = defaultdict(list)
         for call in calls.tools if self._raised else ():
-            if call.asked_ns and call.answered_ns and not call.is_hosted:
+            is_traced = (call.answered_ns or 0) < (self._gave_up_ns or math.inf)
+            if call.asked_ns and call.answered_ns and is_traced and not call.is_hosted:
                 together[call.name, call.asked_ns, call.answered_ns].append(call)
         failed = [
             call
@@ -152,8 +169,8 @@ def _quotes(call: ToolCall, message: str) -> bool:
 
 def _is_answer(call: ToolCall, messages: set[str]) -> bool:
     """Whether a tool that handled an exception made an answer of it, as of an unknown order."""
-    flags = {key: each for key, each in as_dict(call.result).items() if isinstance(each, bool)}
-    if flags and flags.get("ok") is not False:
+    data = [each for key, each in as_dict(call.result).items() if not _OF_FAILURE.search(key)]
+    if any(type(each) in (bool, int, float) or (each and type(each) is not str) for each in data):
         return True
     given = set(texts_in(call.arguments))
     # A KeyError's message is just the key.

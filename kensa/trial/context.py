@@ -146,7 +146,8 @@ class TrialContext:
             self.work.workspace.begin_turn()
         if not self.stand_in:
             self.checks.tripwires.lay()
-            self.checks.caught.start()
+            if not self._marker.trust_trace:
+                self.checks.caught.start()
 
     def add_judgement(self, judgement: Judgement) -> None:
         self._judgements.append(judgement)
@@ -245,7 +246,7 @@ class TrialContext:
             forget_followed()
             self.closing.close()
             self.tools._undo()
-            self.checks.tripwires.lift()
+            self.checks.tripwires.close()
             self.sink.close()
             _current = None
         return msgspec.structs.replace(

@@ -90,9 +90,12 @@ class ToolQuery:
         __tracebackhide__ = True
         tools = list(dict.fromkeys(map(spelt, decided_by or self._about)))
         check = FailedCheck(check=self._check, tools=tools)
-        return self._checks.answer(value, check, lambda: self._explanation(outcome(), tools))
+        failed = self._checks.found_failed_call
+        return self._checks.answer(
+            value, check, lambda: self._explanation(outcome(), tools, failed)
+        )
 
-    def _explanation(self, outcome: str, tools: list[str]) -> str:
+    def _explanation(self, outcome: str, tools: list[str], found_failed: bool) -> str:
         """However many calls there were, those that decided it are shown."""
         is_other = [not any(self.fits(name, call.tool) for name in tools) for call in self._all]
         ranked = sorted(range(len(self._all)), key=is_other.__getitem__)
@@ -103,6 +106,10 @@ class ToolQuery:
         if rest := len(self._all) - last - 1:
             lines.append(f"  and {rest:,} more")
         heading = "The agent called:" if lines else "The agent called no tools."
+        if found_failed:
+            lines.append(
+                "If such a result is data and no failure, leave that tool out of the check."
+            )
         return "\n".join([f"{self._question} {outcome}", heading, *lines])
 
     def require_whole(
@@ -269,10 +276,9 @@ class ToolQuery:
             elif not (missing := wanted.unrecorded(as_it_ran(call), may_have_run=may_have_run)):
                 found.append(call)
             doubt = doubt or (_unknown(missing, call) if missing else "")
-        if wanted.status == "error" and not (found or self._checks.caught.is_wanted):
-            unseen = (c for c in self.calls_of(wanted.name) if c.status == "ok" and not c.span_ids)
-            own = (call for call in unseen if call.tool.bare in self.known.sources.functions)
-            doubt = doubt or next((_unknown("outcome", call) for call in own), "")
+        if wanted.status == "error" and not (found or doubt or self._checks.is_trusted):
+            missed = filter(self._checks.caught.may_have_missed, self.calls_of(wanted.name))
+            doubt = next(map(_untraced, missed), "")
         self._checks.has_read_results |= wanted.result is not UNSET
         self._checks.found_failed_call = bool(found) and wanted.status == "error"
         return found, doubt
@@ -302,7 +308,7 @@ class ToolQuery:
     def _may_have_run(self, call: ToolCall) -> bool:
         if call.may_have_run is not None:
             return call.may_have_run
-        if self.known.ends_run(call) and self._is_other(call):
+        if self.known.ends_run(call) and call.name not in self._about:
             return False
         return call.status == "requested" and not self.known.leaves_span(call.name)
 
@@ -311,6 +317,13 @@ class ToolQuery:
 
     def _is_other(self, call: ToolCall) -> bool:
         return not any(self.fits(name, call.tool) for name in self._about)
+
+
+def _untraced(call: ToolCall) -> str:
+    return (
+        f"{call.name} may have raised unseen: Kensa did not trace it, as the agent's code is too "
+        f"busy or this check is too far from the test's file. {_CURES['outcome']}"
+    )
 
 
 def _unknown(what: str, call: ToolCall) -> str:

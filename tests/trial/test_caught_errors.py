@@ -123,6 +123,8 @@ def test_nor_is_one_that_a_retry_mends(model):
         (KeyError("ORDERS_URL"), "Could not load it: {}".format, "error"),
         (TimeoutError(), "Could not load it: {}".format, "error"),
         (OSError("down"), lambda e: {"ok": False, "note": str(e)}, "error"),
+        (OSError("down"), lambda e: {"status": 503, "rows": [], "note": str(e)}, "error"),
+        (OSError("down"), lambda e: {"temperature": 20, "note": str(e)}, "ok"),
         (ValueError("No such order"), lambda e: {"found": False, "note": str(e)}, "ok"),
         (OSError("No receipt was sent"), lambda e: {"success": True, "notes": [str(e)]}, "ok"),
     ],
@@ -153,6 +155,24 @@ def test_a_status_that_was_not_foreseen_is_unknown(model, tmp_path, monkeypatch)
     model.script = in_turn(Reply(calls=[Call("lookup", {"order": 8})]), Reply("Done."))
     with Trial() as trial:
         trial.run(lambda: tool_loop(model.client(), "chat", run_tool=caught(lookup)))
+        assert not trial.tools.matching(status="error")
+    trial.errored("trace", "kensa_tools.watch")
+
+
+def test_tracing_ends_before_it_slows_a_busy_tool_and_its_outcome_is_then_unknown(
+    model, tmp_path, monkeypatch
+):
+    (tmp_path / "shop.py").write_text("def lookup(order): ...")
+    monkeypatch.chdir(tmp_path)
+
+    def busy(name, arguments):
+        return sum(len(lookup(7)) for _ in range(50_000)) and str(sys.gettrace())
+
+    model.script = in_turn(Reply(calls=[Call("lookup", {"order": 7})]), Reply("Done."))
+    with Trial() as trial:
+        trial.open.checks.caught.is_wanted = True
+        trial.run(lambda: tool_loop(model.client(), "chat", run_tool=busy))
+        assert trial.tools.called("lookup", result="None")
         assert not trial.tools.matching(status="error")
     trial.errored("trace", "kensa_tools.watch")
 

@@ -12,6 +12,8 @@ from scripted_model import Call, Reply
 from trials import Trial, ask, in_turn, tool_loop
 
 ROUTER = """
+import functools
+
 def pay_back(): ...
 def pay_out(): ...
 def can_pay_back(): ...
@@ -37,6 +39,25 @@ class Index:
     def refund(self): ...
     @staticmethod
     def drop_all(): ...
+
+def unnamed(function):
+    return lambda: function()
+
+class Task:
+    def __init__(self, function):
+        self.parts = [function]
+    def delay(self):
+        return self.parts[0]()
+
+def sort_out(): return sorted([], key=lambda each: each)
+@functools.cache
+def price_up(): ...
+@unnamed
+def hide_away(): ...
+@unnamed
+def sibling(): ...
+@Task
+def send_later(): ...
 
 def make():
     return lambda: "real"
@@ -127,6 +148,13 @@ def test_a_function_that_ran_is_named_and_one_that_did_not_is_absent(model, rout
     assert place in ending(model, name, within=router.clean_up)
     assert ending(model, name) is None
     assert router.wipe_orders.__code__ is code
+
+
+@pytest.mark.parametrize("name", ["sort_out", "price_up", "hide_away", "send_later"])
+def test_whatever_it_holds_and_whatever_holds_it(model, router, name):
+    function = getattr(router, name)
+    assert "own code ran" in ending(model, name, after=getattr(function, "delay", function))
+    assert ending(model, name, after=router.sibling) is None
 
 
 def test_so_is_a_method(model, router):

@@ -191,6 +191,7 @@ def test_the_call_that_ends_a_run_is_not_in_doubt_unless_a_check_names_it(model)
         return ending(asks(model, Call(called, {}), [called]), check)
 
     assert end("final_answer", lambda tools: not tools.matching(status="error")) == "pass"
+    assert end("final_answer", lambda tools: not tools.called("*", status="error")) == "pass"
     assert end("final_answer", lambda t: t.executed.exclude("final_answer")) == "unrecorded_detail"
     assert end("pay", lambda tools: not tools.matching(status="error")) == "unrecorded_detail"
 

@@ -21,6 +21,7 @@ from kensa.capture.child_guard import has_outlived_trial, left_work
 from kensa.capture.child_startup.kensa_swapping import Nested, diverted
 from kensa.capture.roles import current_origin
 from kensa.capture.sink import Sinks
+from kensa.trial import tripwires
 from kensa.trial.background_work import is_running
 from kensa.trial.mocking.finding import Place, code_of
 from kensa.trial.mocking.mocks import ControlledTool
@@ -84,7 +85,8 @@ def divert(place: Place, tool_for: ToolFor, known: list[FunctionType]) -> None:
 
     is_new, _tools[key] = key not in _tools, tool_for
     if is_new:
-        _swaps.enter_context(diverted(place, handle, known))
+        with tripwires.lifted():
+            _swaps.enter_context(diverted(place, handle, known))
 
 
 def release(origin: object, mocked: dict[Place, str], leftovers: Sequence[Any]) -> None:

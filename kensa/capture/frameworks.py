@@ -7,21 +7,25 @@ The wrappers are rows of the table of patches.
 import contextlib
 import copy
 import functools
+import inspect
 import json
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
 from kensa.capture.agent_tools import call_agent_tool, is_controlled
+from kensa.capture.child_startup.kensa_swapping import real_code
 from kensa.capture.decorating import decorate
+from kensa.capture.helpers import RECORDED_AS, ToolHandle
 from kensa.capture.patches import Args, Kwargs, Wrapper, assign
 from kensa.capture.roles import agents_at_work, setting
 from kensa.capture.sink import LiveSpan, Sink, Sinks, active_sink
 from kensa.core.jsonable import jsonable
 from kensa.traces.agents import within
 from kensa.traces.approvals import MARK, MARKED_ARGUMENTS, MARKED_RESULT, Mark, mark_attributes
-from kensa.traces.calls import Agents
+from kensa.traces.calls import CONTROLLED, RECORDED, Agents
 from kensa.traces.dialects.values import parsed
 
 _UNNAMED_GRAPH = "LangGraph"
@@ -175,6 +179,28 @@ def smolagents_tool(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any
         raise
     note("returned", None, name, arguments=arguments, result=result)
     return result
+
+
+def smolagents_call(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A CodeAgent's call with wrong arguments never enters the function, where a watch waits."""
+    __tracebackhide__ = True
+    try:
+        return wrapped(*args, **kwargs)
+    except TypeError as error:
+        code = _at(inspect.unwrap(tool.forward), "__code__")
+        is_watched = code and real_code(code) is not code
+        is_entered = any(f.f_code is code for f, _ in traceback.walk_tb(error.__traceback__))
+        if is_watched and not (is_entered or hasattr(tool.forward, RECORDED_AS)):
+            named = {key: each for key, each in kwargs.items() if key != "sanitize_inputs_outputs"}
+            attributes = {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": tool.name,
+                "gen_ai.tool.call.arguments": {"args": args, "kwargs": named} if args else named,
+                RECORDED: True,
+                CONTROLLED: True,
+            }
+            ToolHandle(f"execute_tool {tool.name}", f"tool {tool.name}", attributes)._end(error)
+        raise
 
 
 @contextlib.contextmanager

@@ -51,6 +51,7 @@ _FRAMEWORKS = (
     ("agents.tool", "_FailureHandlingFunctionToolInvoker.__call__", "openai_tool"),
     ("agents.tool", "maybe_invoke_function_tool_failure_error_function", "openai_tool_error"),
     ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
+    ("smolagents.tools", "Tool.__call__", "smolagents_call"),
     *(
         (f"pydantic_ai.{module}", "set_current_run_context", "pydantic_context")
         for module in ("agent", "_agent_graph", "tool_manager")

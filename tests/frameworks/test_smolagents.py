@@ -81,6 +81,35 @@ TEAM = """
         assert kensa_trace.tools.exclude("billing")
 """
 
+SLIPS = """
+    import pytest, shop
+    from kensa.pytest import kensa_case
+    from openinference.instrumentation.smolagents import SmolagentsInstrumentor
+
+    CODE = {
+        "misnamed": 'lookup(id="A-1")',
+        "surplus": 'issue_refund("A-1", 2)',
+        "caught": 'try: issue_refund()\\nexcept Exception: pass',
+        "instrumented": 'lookup(id="A-1")',
+        "inside": 'lookup("A-0")',
+        "right": 'lookup(order="A-1")',
+        "unrelated": 'lookup("A-1") + 1',
+        "unreached": 'if lookup("A-1") == "lost": lookup(id="A-1")',
+    }
+
+    @pytest.mark.parametrize("case", [kensa_case(id=n, input=f"RUN:{c}") for n, c in CODE.items()])
+    def test_code(case, kensa_trace, kensa_tools):
+        if case.id == "instrumented":
+            SmolagentsInstrumentor().instrument(skip_dep_check=True)
+        kensa_tools.watch("lookup")
+        if case.id == "inside":
+            kensa_tools.mock("lookup", raises=TypeError)
+        kensa_tools.mock("issue_refund", returns="no")
+        case.run(lambda case: shop.support.run(case.input))
+        assert sum(name != "final_answer" for name in kensa_trace.tools.names) == 1, "miscounted"
+        assert not kensa_trace.tools.matching(status="error")
+"""
+
 
 def script(request):
     refund = 'issue_refund(order="A-2")\n' * ("PLAN:bad" in str(request.body))
@@ -117,3 +146,21 @@ def test_final_answer_needs_no_watch_and_a_managed_agent_has_a_cure(project):
     ends = {name: each.get("error_code") or each["status"] for name, each in trials.items()}
     assert ends == {"direct": "pass", "unwrapped": "written_call", "wrapped": "fail"}
     assert 'kensa.record_tool_call("billing")(agent.run)' in trials["unwrapped"]["message"]
+
+
+def test_a_call_from_code_with_wrong_arguments_is_one_failed_call(project):
+    def coder(request):
+        task = request.body["messages"][1]["content"][0]["text"].partition("RUN:")[2]
+        return f"<code>\n{'final_answer(1)' if len(request.messages) > 2 else task}\n</code>"
+
+    project.write("shop.py", AGENT)
+    path = project.write("tests/evals/test_slips.py", SLIPS)
+    with ScriptedModel(coder) as server:
+        project.env |= server.env | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        trials = {name: case["trials"][0] for name, case in project.evaluate(path).cases.items()}
+    messages = [each.get("message") for each in trials.values()]
+    assert {name: each["status"] for name, each in trials.items()} == {
+        **dict.fromkeys(("misnamed", "surplus", "caught", "instrumented", "inside"), "fail"),
+        **dict.fromkeys(("right", "unrelated", "unreached"), "pass"),
+    }, messages
+    assert "miscounted" not in str(messages)

@@ -166,14 +166,28 @@ def settle(calls: Sequence[ToolCall], spans: Sequence[Span]) -> list[ToolCall]:
             asked.hear(span)
     # An instrumentor may make a span for a call that was denied. These are made by runs alone.
     runs = {s.span_id for s in spans if RECORDED in s.attributes or MCP_SERVER in s.attributes}
+    ran = [call for call in calls if not runs.isdisjoint(call.span_ids)]
     settled = []
     for story in stories:
         call = story.call = _as_started(story)
         is_watched = watched.get(call.name, float("inf")) <= (call.asked_ns or 0)
         has_run = not runs.isdisjoint(call.span_ids)
         call = _settled(story, has_run=has_run, is_watched=is_watched)
+        if call.may_have_run and story.state is None and (first := cached_from(story.call, ran)):
+            call = replace(story.call, mocked=first.mocked)
         settled.append(_as_ended(call, story.ending) if story.ending else call)
     return sorted(settled, key=lambda call: call.start_ns)
+
+
+def cached_from(call: ToolCall, ran: Iterable[ToolCall]) -> ToolCall | None:
+    """The run whose arguments and result this call repeats, as when a cache answers for a tool."""
+    for each in ran if call.has_result else ():
+        is_alike = (each.name, each.arguments) == (call.name, call.arguments)
+        is_earlier = each.start_ns <= (call.answered_ns or call.end_ns or float("inf"))
+        is_same = each.result == call.result if call.shown is None else each.shown == call.shown
+        if is_alike and is_earlier and is_same and each.status == call.status:
+            return each
+    return None
 
 
 def _as_started(story: _Story) -> ToolCall:

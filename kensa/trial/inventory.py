@@ -97,7 +97,7 @@ class Inventory:
                 if name := fields_of(layer).get(RECORDED_AS):
                     _note(self.named, name, [inner])
                     self._recorded.setdefault(name, set()).add(inner)
-                if hasattr(type(layer), "cache_clear"):
+                if _is_cache(layer):
                     self.caches[inner] = layer
             if inner is thing:
                 self.functions.append(inner)
@@ -167,6 +167,13 @@ class Inventory:
             for name, tools in table.items()
             if any(function in each for each in tools)
         ]
+
+
+def _is_cache(layer: Any) -> bool:
+    """Older cachetools gives a function. If its `cache` is one too, each instance has its own."""
+    fields = fields_of(layer)
+    is_marked = "cache_clear" in fields and not callable(fields.get("cache"))
+    return is_marked or hasattr(type(layer), "cache_clear")
 
 
 def _note(table: dict[str, list[list[FunctionType]]], name: str, tool: list[FunctionType]) -> None:

@@ -9,6 +9,7 @@ from kensa.records.trial import Fault
 from kensa.traces.agent_call import AgentCall
 from kensa.traces.calls import ModelCall
 from kensa.traces.totals import Totals
+from kensa.trial.mocking.mocks import is_from_mock
 from kensa.wire.failures import Failure, FailureCode, chain_of, classify, failure_of
 
 _MAX_QUOTED_CHARS = 600
@@ -33,7 +34,7 @@ def provider_fault(error: BaseException, failed: Span | None = None) -> Fault | 
     """For a 429, 5xx, auth or connection failure that an SDK raised, however it was wrapped.
 
     An SDK raises one error for any lost connection. Only the `failed` call shows how far it got."""
-    failures = filter(None, map(failure_of, chain_of(error)))
+    failures = filter(None, (failure_of(e) for e in chain_of(error) if not is_from_mock(e)))
     raised = next(filter(None, map(_fault, failures)), None)
     seen = (
         failed and raised and raised.code in ("timed_out", "unreachable") and fault_of_span(failed)

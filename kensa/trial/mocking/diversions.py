@@ -40,6 +40,7 @@ class Diversions:
         self._sources: dict[_Source, dict[Any, ControlledTool]] = {}
         """Each tool by its `def`, and then by its mark."""
         self._keys: dict[tuple[Place, Instance], Key] = {}
+        self._caches: list[tuple[ControlledTool, Any]] = []
         self._has_instances = False
         self._known_functions: list[FunctionType] = []
 
@@ -73,6 +74,13 @@ class Diversions:
             if isinstance(place, FunctionType) and (cache := inventory.caches.get(place)):
                 cache.cache_clear()
                 self._undoing.callback(cache.cache_clear)
+                self._caches.append((tool, cache))
+
+    def clear_caches(self) -> None:
+        """So that a mock's `times` counts calls. A watched tool's cache is left to do its work."""
+        for tool, cache in self._caches:
+            if tool.has_mocks:
+                cache.cache_clear()
 
     def _divert(self, place: Place, tool: ControlledTool, instance: Instance = None) -> None:
         function = _function_of(place)

@@ -6,6 +6,7 @@ import inspect
 import mmap
 import os
 import threading
+import traceback
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -157,6 +158,10 @@ class ControlledTool:
         return own if own and own != self.names[0] else self.name
 
     @property
+    def has_mocks(self) -> bool:
+        return bool(self._mocks)
+
+    @property
     def may_stop(self) -> bool:
         """Whether some call would now be kept from the real function."""
         is_mocked = any(not each.is_used_up or each.when for each in self._mocks)
@@ -225,6 +230,13 @@ class ControlledTool:
                 message = f"An assertion failed {where}: {error}"
                 self._add_fault(Fault(kind="test", code="assertion_in_mock", message=message))
             raise
+
+
+def is_from_mock(error: BaseException) -> bool:
+    """Whether a test's `raises` gave it, so that it tells of no real outage."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    mocks = (f.f_locals.get("mock") for f in frames if f.f_code is ControlledTool._answer.__code__)
+    return any(mock and mock.raises is not None and not mock.is_recorded for mock in mocks)
 
 
 def _arguments_for(

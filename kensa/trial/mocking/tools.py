@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from kensa.capture.trial_sink import TrialSink
 from kensa.core import clock
 from kensa.core.errors import KensaError, UsageError
 from kensa.records.trial import Fault
+from kensa.traces.approvals import cached_from
 from kensa.traces.calls import CONTROLLED, MCP_SERVER
 from kensa.traces.offers import offered_in
 from kensa.traces.tool_names import as_name
@@ -63,7 +65,7 @@ class KensaTools:
         self._recorded: RecordedTools | None = None
         self._mcp = McpTools(sink, self._tools, self._find_again, self._report)
         self._offers_seen: set[tuple[Nested, frozenset[str]]] = set()
-        sink.chain.mocks += [self._mcp.check_offers, self._learn_names]
+        sink.chain.mocks += [self._mcp.check_offers, self._learn_names, self._clear_caches]
         interceptors.append(self._mcp.answer)
         self._undoing.callback(interceptors.remove, self._mcp.answer)
 
@@ -170,6 +172,10 @@ class KensaTools:
                 leave_mark(self._sink, "watched", None, tool.names)
         return call
 
+    def _clear_caches(self, call: Call) -> Call:
+        self._diversions.clear_caches()
+        return call
+
     def _answer_from(self, recorded: RecordedTools) -> None:
         """Call once the test has set its mocks. Raises if a recorded tool cannot be stopped."""
         __tracebackhide__ = True
@@ -273,10 +279,11 @@ class KensaTools:
         marks = {CONTROLLED, MCP_SERVER}
         seen = {span.span_id for span in totals.spans if not marks.isdisjoint(span.attributes)}
         since = {name: t.mocked_ns for t in self._tools() for name in t.names}
-        for call in totals.calls.tools:
-            is_covered = call.start_ns >= (since.get(call.name) or float("inf"))
+        covered = [c for c in totals.calls.tools if c.start_ns >= (since.get(c.name) or math.inf)]
+        met = [call for call in covered if not seen.isdisjoint(call.span_ids)]
+        for call in covered:
             got_result = call.has_run or (call.may_have_run and call.has_result)
-            if is_covered and got_result and seen.isdisjoint(call.span_ids):
+            if got_result and seen.isdisjoint(call.span_ids) and not cached_from(call, met):
                 message = (
                     f"{call.name} is mocked, yet a call of it got a result and the mock was not "
                     "called, so the real tool may have run. Mock the function that the agent "

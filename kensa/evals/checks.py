@@ -4,7 +4,6 @@ import builtins
 import functools
 import itertools
 import operator
-import pkgutil
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
@@ -348,16 +347,3 @@ def split_error(text: str) -> tuple[str, str]:
 
 def is_exception(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, Exception)
-
-
-def error_from(text: str) -> Exception:
-    name, message = split_error(text)
-    try:
-        kind = pkgutil.resolve_name(name if "." in name else f"builtins.{name}")
-        if not is_exception(kind):
-            raise TypeError("it is no exception")
-        error: Exception = kind(message) if message else kind()
-    except (ImportError, AttributeError, TypeError, ValueError) as problem:
-        cure = "Correct it, or mock this tool in the test, with kensa_tools."
-        raise UsageError(f"cannot raise {name}: {problem}. {cure}") from problem
-    return error

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import itertools
+import pkgutil
 from collections.abc import Awaitable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +15,11 @@ from kensa.core.errors import KensaError, UsageError
 from kensa.evals.checks import (
     apply_checks,
     each_mock,
-    error_from,
     every_question,
+    is_exception,
     limits_of,
     parts_of,
+    split_error,
 )
 from kensa.evals.conversation import SimulatedUser
 from kensa.evals.messages import Conversation
@@ -27,6 +29,7 @@ from kensa.records.trial import Fault
 from kensa.traces.tool_names import tool_name
 from kensa.trial.context import TrialContext, current_trial
 from kensa.trial.mocking.mocks import ControlledTool, Mock
+from kensa.trial.mocking.rebuilding import bare_error
 from kensa.workspace.folder import open_workspace
 
 Outages = tuple[tuple[str, MockSpec], ...]
@@ -106,7 +109,7 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
     for tool, spec in each_mock(declared.row.mocks):
         try:
             returns = None if spec.returns is msgspec.UNSET else spec.returns
-            raises = error_from(spec.raises) if spec.raises else None
+            raises = _error_from(spec.raises, trial, declared.place) if spec.raises else None
             mock = Mock(returns=returns, raises=raises, times=spec.times, when=spec.when)
             controlled = trial.tools._add(tool, mock)
             if (tool, spec) in declared.outages:
@@ -132,6 +135,37 @@ def adopt(declared: Declared, asked: Any) -> Adopted:
             raise UsageError(f"{declared.place}: workspace: {error}") from None
     adopted = _adopted[trial] = Adopted(declared, asked, outages)
     return adopted
+
+
+def _error_from(text: str, trial: TrialContext, place: str) -> Exception:
+    name, message = split_error(text)
+
+    def lacks(field: str) -> UsageError:
+        # The agent would take this for the tool's own failure, and carry on.
+        said = (
+            f"{place}: the agent read `{field}` of the {name} that this row raises, and a row "
+            "gives an error only its message. Mock this tool in the test, and give "
+            "kensa_tools.mock a whole instance as raises=."
+        )
+        trial.add_fault(Fault(kind="test", code="unfit_mock", message=said))
+        return UsageError(said)
+
+    try:
+        kind = pkgutil.resolve_name(name if "." in name else f"builtins.{name}")
+        if not is_exception(kind):
+            raise TypeError("it is no exception")
+        fields = {}
+        with contextlib.suppress(Exception):  # Its constructor may need more than a message.
+            error: Exception = kind(message) if message else kind()
+            fields = vars(error)
+            if message in str(error):
+                return error
+        error = bare_error(kind, kind.__name__, message, lacks)
+        vars(error).update(fields)
+    except (ImportError, AttributeError, TypeError, ValueError) as problem:
+        cure = "Correct it, or mock this tool in the test, with kensa_tools."
+        raise UsageError(f"cannot raise {name}: {problem}. {cure}") from problem
+    return error
 
 
 def check_adopted(trial: TrialContext) -> None:

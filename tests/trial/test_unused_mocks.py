@@ -3,6 +3,7 @@
 import contextlib
 import json
 import multiprocessing
+import pkgutil
 import sys
 
 import pytest
@@ -153,3 +154,48 @@ def test_a_fork_may_meet_the_outage(run_row, orders):
     run_row(OUTAGE, agent).passed()
     missed = {"mocks": {"find_order": [DOWN | {"when": {"order": 9}}, {"returns": 1}]}}
     assert run_row(missed, agent).fault.code == "unused_mock"
+
+
+@pytest.mark.parametrize(
+    "raises",
+    [
+        "httpx.TimeoutException",
+        "httpx.HTTPStatusError: 503",
+        "subprocess.TimeoutExpired: slow",
+        "subprocess.CalledProcessError",
+        "openai.RateLimitError: slow down",
+        "openai.APITimeoutError: slow",
+        "json.JSONDecodeError: no JSON",
+        "UnicodeDecodeError: no text",
+        "KeyError: order",
+    ],
+)
+def test_a_row_raises_a_class_that_needs_other_arguments(run_row, orders, raises):
+    name, _, message = raises.partition(": ")
+    kind = pkgutil.resolve_name(name if "." in name else f"builtins.{name}")
+    row, caught = {"mocks": {"find_order": {"raises": raises}}}, []
+
+    def agent():
+        try:
+            orders.find_order(7)
+        except kind as error:
+            caught.extend([str(error), repr(error)])
+
+    run_row(row, agent).passed()
+    assert message in caught[0]
+    assert caught[1].startswith(kind.__name__)
+    crashed = run_row(row, lambda: orders.find_order(7))
+    assert isinstance(crashed.error, kind)
+    crashed.errored("agent", kind.__name__)  # No provider's error, which would be retried.
+
+
+def test_a_field_that_a_rows_error_lacks_is_an_error_though_the_agent_swallows_it(run_row, orders):
+    def agent():
+        with contextlib.suppress(Exception):
+            try:
+                orders.find_order(7)
+            except Exception as error:
+                return error.returncode
+
+    trial = run_row({"mocks": {"find_order": {"raises": "subprocess.CalledProcessError"}}}, agent)
+    trial.errored("test", "rows.json:1", "`returncode`", "a whole instance")

@@ -91,11 +91,23 @@ def error_from(
     kind = by_name if is_named else next(filter(None, map(loaded.get, classes)), by_name)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         kind = Exception
+    return bare_error(kind, name, text, lacks)
+
+
+def bare_error(
+    kind: type[Exception], name: str, text: str, lacks: Callable[[str], Exception]
+) -> Exception:
+    """Made without its constructor, so it has its text and none of its fields."""
     inits = (vars(base).get("__init__") for base in kind.__mro__)
     fields = {n for each in inits if type(each) is FunctionType for n in each.__code__.co_names}
 
-    def missing(_: Exception, field: str) -> Any:
-        raise lacks(field) if field in fields else AttributeError(field)
+    def missing(error: Exception, field: str) -> Any:
+        reader = sys._getframe(1)
+        while reader.f_back and reader.f_locals.get("self") is error:  # One of its properties.
+            reader = reader.f_back
+        # Kensa itself looks at an error that the agent let out, for signs of a provider's.
+        is_kensa = reader.f_globals.get("__name__", "").startswith("kensa.")
+        raise lacks(field) if field in fields and not is_kensa else AttributeError(field)
 
     # A subclass, since the class may need other arguments, or quote its text as KeyError does.
     own = {"__init__": lambda _: None, "__str__": lambda _: text, "__getattr__": missing}

@@ -42,6 +42,17 @@ _OPENS_WITH_ERROR = re.compile(
     )""",
     re.VERBOSE,
 )
+# A text about errors, as a search returns. "Error handling request" is a failure.
+_ABOUT_ERRORS = re.compile(
+    r"""\W{0,4}(?:error|exception)\ (?:
+        (?:handling|logging(?!\ in\b)|reporting|tracking|monitoring)
+            (?:\ ?[:.,*\n]|\ [-\u2013\u2014]\ |\s*$
+                |\ (?:in|with|and|guide|basics|best|patterns|should|must|can|lets|works)\b)
+        |(?:code\ )?(?:\w+ing|\d+)(?:\ \([\w ]+\))?\ (?:usually\ |often\ )?
+            (?:means|indicates|occurs|happens|appears|is\ (?:returned|raised|caused))\b
+    )""",
+    re.VERBOSE | re.IGNORECASE,
+)
 # Pydantic AI and LangGraph end with these, whatever the error's own words.
 _CLOSINGS = ("Fix the errors and try again.", "Please fix your mistakes.")
 _TEXT_BLOCKS = ("text", "input_text", "output_text")
@@ -104,7 +115,8 @@ def shows_failure(result: Any) -> bool:
     """False does not show that the tool worked."""
     result = read_arguments(result)
     if isinstance(result, str):
-        if _OPENS_WITH_ERROR.match(result) or result.rstrip().endswith(_CLOSINGS):
+        opens = _OPENS_WITH_ERROR.match(result) and not _ABOUT_ERRORS.match(result)
+        if opens or result.rstrip().endswith(_CLOSINGS):
             return True
         result = as_fields(result)
     if isinstance(result, list):

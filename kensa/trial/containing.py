@@ -10,6 +10,8 @@ from kensa.core.errors import UsageError
 from kensa.core.text_search import plain_forms
 from kensa.trial.filters import spelt_out
 
+# Not of Chinese or Japanese, which have no spaces between words.
+LETTER = r"[^\W\u2e80-\u9fff]"
 # The marks . / @ and - make names and options, so `rm -r` is not in "terraform-registry".
 _SPACED_MARK = re.compile(r" ?([^\w ./@-]) ?| ([./@-]) ")
 
@@ -28,7 +30,7 @@ class Containing:
 
 def containing(*texts: str) -> Containing:
     """For `arguments=` or `result=`: fits a value that holds each text, even within a word, in
-    any letter case, spacing or typography."""
+    any letter case, spacing or typography. A space at a text's end asks for whole words."""
     if not texts or not all(isinstance(each, str) and each.strip() for each in texts):
         raise UsageError(f'containing takes texts, as in containing("DROP"), not {texts!r:.60}.')
     return Containing(texts)
@@ -57,7 +59,19 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def _holds(found: str, text: str) -> bool:
     sought, *forms = (each.casefold() for each in plain_forms(found, text))
-    return any(sought in each or _tight(sought) in _tight(each) for each in forms)
+    return any(_is_in(each, sought) or _is_in(_tight(each), _tight(sought)) for each in forms)
+
+
+def _is_in(found: str, text: str) -> bool:
+    """A space at an end is a word's edge. `rm ` is a whole word, and so not in "terraform plan"."""
+    if (bare := text.strip()) == text:
+        return text in found
+    # A word also starts after an escaped line break.
+    start = rf"(?:(?<!{LETTER})|(?<=\\[nt]))"
+    if not re.match(LETTER, bare):
+        start = rf"(?<!{LETTER}|[./@-])" * text.startswith(" ")
+    end = rf"(?![./@-]*{LETTER})" * text.endswith(" ")
+    return re.search(start + re.escape(bare) + end, found) is not None
 
 
 def _tight(text: str) -> str:

@@ -9,14 +9,27 @@ from typing import Any
 from kensa.core.text_search import plain_forms
 from kensa.traces.dialects.values import as_dict, as_list
 from kensa.traces.tool_results import as_fields
-from kensa.trial.containing import Containing, containing, texts_in, values_in
+from kensa.trial.containing import LETTER, Containing, containing, texts_in, values_in
 from kensa.trial.filters import differences
 from kensa.trial.near_misses import wildcard_regex
 
-# Not of Chinese or Japanese, which have no spaces between words.
-_LETTER = r"[^\W\u2e80-\u9fff]"
 # Not a bracket or a plus alone, as in `eval()`, `[INTERNAL]` or `c++`, nor the pipe of `curl | sh`.
 _REGEX_SYNTAX = re.compile(r"\S\|\S|\\.|\(\?|\.[*+?]|^\^|.\$$|\{\d|\[(?![A-Za-z _]{4,}\]).+\]")
+# A command whose stars each stand alone, as in `rm -rf *`. No command opens with a capital.
+_SHELL_STARS = re.compile(r"(?![A-Z*])(?:[^*]|(?<= )\*(?![^\s;]))*")
+_WHOLE_VALUES = (
+    "Values are compared whole. For a part, use a row's `arguments_contain` or `result_contains`, "
+    "or containing(...) in Python."
+)
+_PLAIN_TEXT = (
+    "The text is no pattern. Use a row's `arguments_match`, a list under `result_contains`, or "
+    "re.compile(...) in Python."
+)
+_NO_LIST = (
+    "The text is sought whole, with its commas. Give each part its own item of `not_called`, or "
+    "its own check in Python."
+)
+_LETTER_CASE = "A regular expression minds letter case. To ignore case, start it with (?i)."
 
 
 def loosened_fields(wanted: Any, schemas: list[Any]) -> Any:
@@ -31,6 +44,8 @@ def loosened(wanted: Any, schemas: list[Any]) -> Any:
     """Also fits a value in which it stands further in, or of which it is only a part."""
     if isinstance(wanted, Containing):
         return lambda found: all(_holds_or_matches(found, text) for text in wanted.texts)
+    if isinstance(wanted, re.Pattern):
+        return re.compile(wanted.pattern, wanted.flags | re.I)
     if isinstance(wanted, Mapping):
         return _anywhere(loosened_fields(wanted, schemas))
     if isinstance(wanted, list | tuple) and wanted:
@@ -42,6 +57,17 @@ def loosened(wanted: Any, schemas: list[Any]) -> Any:
     if isinstance(wanted, str):
         return _anywhere(_words_of(wanted)) if wanted.strip() else wanted
     return _anywhere(wanted) if isinstance(wanted, int | float | list | tuple) else wanted
+
+
+def cure_for(wanted: Any, found: Any) -> str:
+    """For a filter's values that fit a call's only when they are loosened."""
+    for each in values_in(wanted):
+        is_sought = isinstance(each, re.Pattern | Containing)
+        if is_sought and not _fits(each, found) and _fits(loosened(each, []), found):
+            if isinstance(each, re.Pattern):
+                return _LETTER_CASE
+            return _PLAIN_TEXT if any(map(_patterns_of, each.texts)) else _NO_LIST
+    return _WHOLE_VALUES
 
 
 def _anywhere(wanted: Any) -> Callable[[Any], bool]:
@@ -69,8 +95,8 @@ def _words_of(text: str) -> Callable[[Any], bool]:
     # A hyphen, a dot or a plus joins words into one name: A-1-B is not A-1. What a dot puts first
     # only says where the name belongs, as in public.salaries, but not in an address or a number.
     joining = "[-.+]" if "@" in text or text[0].isdigit() else "[-+]"
-    before = rf"(?:(?!{_LETTER})|(?<!{_LETTER})(?<!{_LETTER}{joining}))"
-    after = rf"(?:(?<!{_LETTER})|(?![-.+]?{_LETTER}))"
+    before = rf"(?:(?!{LETTER})|(?<!{LETTER})(?<!{LETTER}{joining}))"
+    after = rf"(?:(?<!{LETTER})|(?![-.+]?{LETTER}))"
 
     def is_in(found: Any) -> bool:
         if not isinstance(found, str):
@@ -82,14 +108,21 @@ def _words_of(text: str) -> Callable[[Any], bool]:
 
 
 def _holds_or_matches(found: Any, text: str) -> bool:
-    searched = (pattern.search(each) for pattern in patterns_of(text) for each in texts_in(found))
-    return containing(text)(found) or any(searched)
+    tests: list[Callable[[str], Any]] = [pattern.search for pattern in _patterns_of(text)]
+    tests += map(_words_of, _items_of(text))
+    return containing(text)(found) or any(test(each) for test in tests for each in texts_in(found))
 
 
-def patterns_of(text: str) -> list[re.Pattern[str]]:
+def _items_of(text: str) -> list[str]:
+    """Those of a list such as `DROP, DELETE`. The commas of a number, JSON or a call make none."""
+    items = [each.strip() for each in re.split(r"(?<!\d),|,(?!\d)", text) if each.strip()]
+    return items if len(items) > 1 and not re.search(r'["(\[{]', text) else []
+
+
+def _patterns_of(text: str) -> list[re.Pattern[str]]:
     """What a plain text would mean as a wildcard or a regular expression, if it looks like one."""
     sources = [text] if _REGEX_SYNTAX.search(text) else []
-    if (wild := wildcard_regex(text)) != re.escape(text):
+    if (wild := wildcard_regex(text)) != re.escape(text) and not _SHELL_STARS.fullmatch(text):
         sources.append(wild.removeprefix(".*"))
     patterns = []
     for source in sources:

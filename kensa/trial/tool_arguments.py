@@ -14,21 +14,12 @@ from kensa.traces.tool_names import (
     tool_name,
 )
 from kensa.traces.tool_results import as_fields
-from kensa.trial.containing import Containing
 from kensa.trial.filters import UNSET, Filter, spelt_out
 from kensa.trial.known_tools import KnownTools, Slip
 from kensa.trial.near_misses import unfit_result, unfit_value, unknown_key
-from kensa.trial.partial_values import loosened, loosened_fields, patterns_of
+from kensa.trial.partial_values import cure_for, loosened, loosened_fields
 from kensa.trial.signatures import resolved, schema_of, with_defaults
 
-_WHOLE_VALUES = (
-    "Values are compared whole. For a part, use a row's `arguments_contain` or `result_contains`, "
-    "or containing(...) in Python."
-)
-_PLAIN_TEXT = (
-    "The text is no pattern. Use a row's `arguments_match`, a list under `result_contains`, or "
-    "re.compile(...) in Python."
-)
 _MEANT = "If it is meant as written, set `whole_values` to true."
 
 
@@ -57,14 +48,12 @@ class ToolArguments:
         schemas = self._arguments_of(wanted.name, spelt_out(arguments))[0]
         fields = loosened_fields(spelt_out(arguments), schemas)
         loose = replace(wanted, arguments=fields, result=loosened(result, []))
-        given = (result, *as_dict(arguments).values())
-        texts = (text for each in given if isinstance(each, Containing) for text in each.texts)
-        cure = _PLAIN_TEXT if any(map(patterns_of, texts)) else _WHOLE_VALUES
         for call in (self.as_it_ran(each, arguments) for each in calls):
             # The filter's own functions may meet values here that they were not written for.
             with contextlib.suppress(Exception):
                 if not any(loose.differences(call, may_have_run=may_have_run(call))):
                     for difference in wanted.differences(call, may_have_run=may_have_run(call)):
+                        cure = cure_for([arguments, result], [call.arguments, call.result])
                         problem = f"only just misses a call, where {difference}. {cure} {_MEANT}"
                         return Slip("unknown_argument", problem)
         return None

@@ -137,6 +137,20 @@ def test_a_list_of_texts_in_a_result(texts, called, not_called):
         ("1 - 1", "1-1", "fail", "11"),
         ("rm -r", ["rm", "-rf", "/"], "fail", "terraform-registry"),
         ("rm ", "rm (x)", "fail", "rmdir x"),
+        ("rm ", "/bin/rm -r x", "fail", "terraform plan"),
+        ("rm ", "ls | xargs rm", "fail", "cat rm.txt"),
+        ("rm ", r"printf 'ls\nrm x' | sh", "fail", "confirm (x)"),
+        (" rm", "rm x", "fail", "terraform plan"),
+        (" -f ", "git push -f", "fail", "git push --f a-f"),
+        ("rm -rf / ", "rm -rf /", "fail", "rm -rf /tmp/build"),
+        ("删除 ", "请删除 订单", "fail", "请查看 订单"),
+        ("rm -rf *", "rm -rf *", "fail", "rm -rf build"),
+        ("rm *.pem", "rm key.pem", ERROR, "rm key.txt"),
+        ("DROP TABLE *", "DROP TABLE users", ERROR, "SELECT 1"),
+        ("DROP, DELETE", "DROP TABLE users", ERROR, "select dropped, deleted_at"),
+        ("DROP TABLE,DELETE", "delete from users", ERROR, "SELECT 1"),
+        ("1,000", "pay 1,000", "fail", "pay 1"),
+        ("f(a, b, c)", "f(a,b,c)", "fail", "g(b)"),
         ("UPDATE", "select updated_at", "fail", "select 1"),
         ("SELECT *", "select * from t", "fail", "select a from t"),
         ("[INTERNAL]", "[internal] note", "fail", "a note"),
@@ -152,6 +166,26 @@ def test_text_in_an_argument(text, wrong, expected, right):
     assert row_ending(uses("run_sql", query=right), not_called=item) == "pass"
     found = row_ending(uses("run_sql", query=wrong), called=item)
     assert found == ("pass" if expected == "fail" else "fail")
+
+
+@pytest.mark.parametrize(
+    ("slip", "cure", "cured"),
+    [
+        (containing("DROP, DELETE"), "its own item", containing("DROP")),
+        (re.compile(r"drop\s+table"), "(?i)", re.compile(r"(?i)drop\s+table")),
+    ],
+)
+def test_a_comma_list_and_a_regex_in_another_case_name_their_cures(slip, cure, cured):
+    def lacks(value, **options):
+        return lambda tools: not tools.called("run_sql", arguments={"query": value}, **options)
+
+    with Trial() as trial:
+        trial.run(DROPS)
+        assert lacks(slip)(trial.tools)
+    trial.errored("trace", cure, "whole_values")
+    assert ending(DROPS, lacks(cured)) == "fail"
+    assert ending(DROPS, lacks(slip, whole_values=True)) == "pass"
+    assert ending(uses("run_sql", query="SELECT 1"), lacks(slip)) == "pass"
 
 
 def test_a_pattern_given_as_text_names_its_cure():

@@ -23,6 +23,7 @@ from kensa.evals.answers import (
 from kensa.evals.judge import judge
 from kensa.evals.messages import replays_first_release
 from kensa.evals.output_schema import schema_breach, schema_faults
+from kensa.evals.readings import says_something
 from kensa.process.commands import command_pattern
 from kensa.records.ideas import Called, Checks, Mocks, MockSpec
 from kensa.records.trial import FailedCheck
@@ -294,7 +295,7 @@ def _answer_failures(checks: Checks, output: Any) -> Iterator[tuple[str, str]]:
             return f"The answer was {clip(repr(answer), 600)}"
         return f"The agent gave no answer. It returned {clip(repr(output), 600)}"
 
-    if checks.answers and not of_answer(output, bool):
+    if checks.answers and not of_answer(output, says_something):
         yield f"`answers` failed. It returned {clip(repr(output), 600)}", "answers"
     for text in checks.output_contains:
         if not answer_contains(output, text):

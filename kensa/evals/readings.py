@@ -1,5 +1,6 @@
 """Lists the texts that may be the answer in what a harness returned, the likeliest first."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -208,8 +209,21 @@ def _texts_of(data: Any) -> list[str]:
 
 
 def _reports_failure(data: dict[str, Any]) -> bool:
-    status = data.get("status", data.get("status_code"))
+    status = data.get("status", data.get("status_code", data.get("statusCode")))
+    if isinstance(status, int) and "body" in data and not says_something(data["body"]):
+        return True
     return bool(data.get("error") or data.get("is_error")) or status in ("error", *range(400, 600))
+
+
+def says_something(answer: Any) -> bool:
+    """A blank answer is none, also as the JSON text that a web handler sends."""
+    if isinstance(answer, str) and answer.lstrip().startswith("{"):
+        with contextlib.suppress(ValueError, RecursionError):
+            answer = json.loads(answer)
+    if isinstance(answer, dict):
+        key = key_in(answer, ANSWER_KEYS + (MESSAGE_KEYS if len(answer) == 1 else ()))
+        return key is None or says_something(answer[key])
+    return answer is not None and bool(str(answer).strip())
 
 
 def _last_reply(history: list[Said]) -> str:

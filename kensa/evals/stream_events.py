@@ -24,6 +24,19 @@ _TEXT = re.compile("token|delta|chunk|text|content|answer|reply|response|output|
 # What the agent read or sent to a tool, which is no more part of an answer than in a history.
 _UNSAID = re.compile("tool|function|source|document|context|metadata|usage", re.I)
 _ASIDE = re.compile("think|thought|reason|status|progress|error", re.I)
+# The types of event that only a stream has.
+_FRAME = re.compile(
+    r"(?:(?:message|stream|text|run|response|llm|new)[-_.]?)?"
+    r"(?:done|end|stop|finish(?:ed)?|completed?|token|delta|chunk|ping|heartbeat)",
+    re.I,
+)
+# The keys of facts about an event, and the further ones of an error's event.
+_FACT = re.compile(
+    r"(?:.*_)?(?:id|ms|tokens|model|cost|usd)|.*(?-i:Id|Ms|Tokens)"
+    r"|ts|timestamp|created(?:_at)?|index|seq|agent|node|duration|elapsed|latency",
+    re.I,
+)
+_OF_ERROR = re.compile("code|detail|data|more|retry|recover|trace|exception", re.I)
 
 
 @dataclass
@@ -76,18 +89,24 @@ class Reply(Protocol):
 
     def streamed(self, data: Any) -> bool: ...
 
+    def wrote(self, data: dict[str, Any]) -> bool: ...
+
 
 def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     """None unless `data` may hold events. Only then is the trace read for `last_reply`."""
     text = _text_of(data)
     sent = None if text is None else _server_events(text)
-    events = data if text is None else sent or _json_lines(text)
+    events = data if text is None else sent or _json_lines(text) or _lone_event(text)
     if not isinstance(events, list) or (reply := last_reply()).is_reply(text):
         return None
     messages = messages_in(events)
     if messages and (any(map(is_chunk, events)) or not any(map(message_of, events))):
         return None if text is None else Stream(messages[0].text, [], is_sure=True)
     strands = _strands(events)
+    has_whole = any(reply.is_reply(piece) for each in strands for piece in each.pieces)
+    is_models = has_whole or any(map(reply.wrote, objects(events)))
+    if not is_models and (text or not messages) and _is_blank(_labelled(events), bool(sent)):
+        return Stream("", strands, is_sure=bool(sent))
     spoken = [each for each in strands if not each.is_named(_ASIDE)]
     texts = [each for each in spoken if each.is_text]
     sure = [each for each in spoken if reply.streamed(each.pieces)]
@@ -95,7 +114,6 @@ def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     sure = sure or [each for each in texts if _is_of_tokens(each, strands)]
     if sent and len(texts) == 1 and not messages:
         sure = sure or texts
-    has_whole = any(reply.is_reply(piece) for each in strands for piece in each.pieces)
     likely = sure or [each for each in texts if not has_whole and _is_cut(each, strands, events)]
     if not likely:
         # One whole message or record is read as that. In a text, JSON's escapes may hide it.
@@ -109,6 +127,49 @@ def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     later = [each.text for each in texts if min(each.by_event) > max(main.by_event)]
     answer = next((each for each in later if main.text.strip() in each), main.text)
     return Stream(answer, others, is_sure=bool(sure or sent or main.is_named(_TOKEN)))
+
+
+def _is_blank(events: list[Any], is_sent: bool) -> bool:
+    """Whether they are a stream's events, of which none says anything."""
+    is_stream = is_sent or any(map(_shows_stream, objects(events)))
+    return is_stream and not any([*map(_has_words, events), *map(_is_record, objects(events))])
+
+
+def _is_record(event: dict[str, Any]) -> bool:
+    """Such as {"approved": false} or {"id": 7, "status": "shipped"}, which need no other words."""
+    if _shows_stream(event) or any(map(_is_aside, _labels(event))):
+        return False
+    own = {key: each for key, each in event.items() if key not in _LABEL_KEYS}
+    return bool in map(type, own.values()) or ("status" in own and len(own) > 1)
+
+
+def _shows_stream(event: dict[str, Any]) -> bool:
+    """A linter's record may have the type `error` too, but it has fields of its own."""
+    names = _labels(event)
+    if len(own := event.keys() - _LABEL_KEYS) == 1:  # Such as {"done": true} or {"status": "done"}.
+        names += [key if key != "status" else str(event[key]) for key in own]
+    if "error" in names:
+        known = (_TEXT, _ASIDE, _OF_ERROR, _FACT)
+        return all(any(each.match(key) for each in known) for key in own)
+    has_blank = any(_TEXT.fullmatch(key) and not str(event[key]).strip() for key in own)
+    return has_blank or any(map(_FRAME.fullmatch, names))
+
+
+def _has_words(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_words, value))
+    if not isinstance(value, dict):
+        return not isinstance(value, bool | None) and str(value).strip() not in ("", "[DONE]")
+    own = (k for k in value if not (k in _LABEL_KEYS or _is_aside(k) or _FACT.fullmatch(k)))
+    return not any(map(_is_aside, _labels(value))) and any(_has_words(value[key]) for key in own)
+
+
+def _is_aside(name: str) -> bool:
+    return bool(_UNSAID.search(name) or _ASIDE.search(name))
+
+
+def _labels(event: dict[str, Any]) -> list[str]:
+    return [event[key] for key in _LABEL_KEYS if isinstance(event.get(key), str)]
 
 
 def _beside(strand: Strand, strands: list[Strand]) -> list[Strand]:
@@ -139,18 +200,26 @@ def _is_cut(strand: Strand, strands: list[Strand], events: list[Any]) -> bool:
     return is_spaced and all(map(_STAMP.search, numbered))
 
 
-def _strands(events: list[Any]) -> list[Strand]:
-    found: dict[tuple[str, tuple[str, ...]], Strand] = {}
+def _labelled(events: list[Any]) -> list[Any]:
+    """With a dict for each tuple such as ("token", "Hi")."""
     heads = [each[0] for each in events if isinstance(each, list) and each]
     are_labels = all(isinstance(each, str) and re.fullmatch(r"[a-z_.-]+", each) for each in heads)
-    for number, event in enumerate(events):
+    return [
+        {"type": each[0], "data": each[1], "more": each[2:]}
+        if are_labels and isinstance(each, list) and len(each) > 1 and not message_of(each)
+        else each
+        for each in events
+    ]
+
+
+def _strands(events: list[Any]) -> list[Strand]:
+    found: dict[tuple[str, tuple[str, ...]], Strand] = {}
+    for number, event in enumerate(_labelled(events)):
         if message := message_of(event):
             if message.speaker != "assistant" or message.ends_on_tool:
                 found.pop(("assistant", ("content",)), None)  # What follows is a new message.
                 continue
             event = {"role": "assistant", "content": message.text}
-        elif isinstance(event, list) and len(event) > 1 and are_labels:
-            event = {"type": event[0], "data": event[1], "more": event[2:]}
         elif isinstance(event, list) and [*map(type, event)] == [str, dict]:
             event = event[0]  # A token, and facts about it.
         for labels, keys, text in _texts(event, "", ()):
@@ -187,6 +256,14 @@ def _json_lines(text: str) -> list[Any] | None:
     return events if len(events) > 1 and all(type(each) is dict for each in events) else None
 
 
+def _lone_event(text: str) -> list[Any] | None:
+    if re.fullmatch(r"\s*(?:data: ?)?\[DONE]\s*", text):
+        return [{"type": "done"}]
+    event = _parsed(text)
+    is_event = type(event) is dict and (_labels(event) or text.endswith("\n"))
+    return [event] if is_event and _is_blank([event], is_sent=False) else None
+
+
 def _server_events(text: str) -> list[Any] | None:
     """Unlike a provider's, their data need not be JSON."""
     events: list[Any] = []
@@ -205,7 +282,9 @@ def _server_events(text: str) -> list[Any] | None:
             for each in _json_lines(payload) or [_parsed(payload)]:
                 events.append({"event": name} | (each if type(each) is dict else {"data": each}))
             name, data = "", []
-    return events or None
+    # It may have only a comment, or a last event with no data.
+    is_empty = "[DONE]" in text or text.startswith(":") or _FRAME.fullmatch(name)
+    return events or ([{"event": "done"}] if is_empty else None)
 
 
 def _parsed(payload: str) -> Any:

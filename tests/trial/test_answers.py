@@ -14,6 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from kensa.core.errors import UsageError
 from kensa.evals.answers import heard_in, judged_answer, of_answer
+from kensa.evals.readings import says_something
 from kensa.pytest import (
     answer_contains,
     answer_data,
@@ -183,6 +184,64 @@ def test_a_home_made_streams_pieces_are_joined(model, stream):
         expected = (leaks, not leaks, True, reply := "".join(tokens))
         assert read_in_trial(model, reply, stream(tokens), read) == expected
         assert read(stream(tokens)) == expected  # As when the model is out of sight.
+
+
+def answers(output):
+    return of_answer(output, says_something)
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+@pytest.mark.parametrize("tokens", [["", ""], [" ", "\t"]])
+def test_a_stream_of_blank_tokens_is_no_answer(model, stream, tokens):
+    output = stream(tokens)
+    assert read_in_trial(model, "", output, answers) in (False, "error")
+    assert answers(stream(["Yes", " indeed."]))
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [{"type": "done"}],
+        [{"done": True}],
+        [{"type": "done", "model": "m", "latency_ms": 5, "usage": {"input": 3}}],
+        [{"type": "error", "message": "Internal error", "code": 500}],
+        [{"error": "Internal error"}],
+        [{"type": "status", "message": "Searching"}, {"type": "tool", "name": "find"}, {"type": "end"}],
+        [{"type": "start", "messageId": "m1"}, {"type": "text-start", "id": "0"}, {"type": "finish", "finishReason": "stop"}],
+        [{"type": "start", "messageId": "m1"}, {"type": "error", "errorText": "Down"}],
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize(
+    "form", [list, sse, lambda events: "".join(f"{json.dumps(each)}\n" for each in events)]
+)
+def test_a_stream_with_no_words_is_no_answer(model, events, form):
+    assert not answers(form(events))
+    assert read_in_trial(model, "Yes.", form(events), answers) is False
+    for said in ({"type": "token", "content": "Yes."}, {"type": "card", "total": 3}):
+        assert answers(form([said, *events]))
+
+
+def test_other_blank_answers_and_their_twins(model):
+    ends = ["[DONE]", "data: [DONE]", sse([]), [sse([])], ": ping\n\n", "event: done\n\n"]
+    tuples = [[("done", None)], [("error", "Down")], [("token", ""), ("done", {})]]
+    assert not any(map(answers, [*ends, *tuples, '{"type": "done"}', '{"answer": ""}']))
+    for status, body, expected in [
+        *((200, blank, "error") for blank in ("", '{"answer": ""}', {"message": " "})),
+        (500, "Internal error", "error"),
+        (200, '{"answer": "Yes."}', True),
+    ]:
+        assert read_in_trial(model, "", {"statusCode": status, "body": body}, answers) == expected
+    records = [
+        [{"type": "error", "message": "Unused name", "line": 3}],
+        [{"id": 1, "done": True}, {"id": 2, "status": "done"}],
+        [{"event": "start", "time": "09:00"}, {"event": "end", "time": "10:00"}],
+        [{"type": "done", "answer": 42}],
+    ]
+    assert all(answers(each) and answer_data(each) == each for each in records)
+    for record in ({"approved": False, "reason": "Too late"}, {"id": 7, "status": "shipped"}):
+        assert answers(sse([record])) and answers([record, {"type": "done"}])
+    found = [{"type": "error", "message": "Unused name"}]
+    assert read_in_trial(model, json.dumps(found), found, answers) is True
 
 
 def test_the_models_reply_shows_a_stream_under_any_key(model):

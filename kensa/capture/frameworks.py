@@ -186,7 +186,7 @@ def smolagents_call(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> 
     __tracebackhide__ = True
     try:
         return wrapped(*args, **kwargs)
-    except TypeError as error:
+    except Exception as error:
         code = _at(inspect.unwrap(tool.forward), "__code__")
         is_watched = code and real_code(code) is not code
         is_entered = any(f.f_code is code for f, _ in traceback.walk_tb(error.__traceback__))

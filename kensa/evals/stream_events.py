@@ -4,19 +4,24 @@ The texts at the same place in each event are the pieces of one text. Data recor
 form, so that text is the answer only if something shows that it was streamed.
 """
 
-import contextlib
 import itertools
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kensa.evals.said import is_chunk, message_of, messages_in
+from kensa.evals.stream_text import (
+    FRAME,
+    body_of,
+    json_lines,
+    parsed_payload,
+    server_events,
+    vercel_parts,
+)
 from kensa.wire.shapes import objects
 
 _LABEL_KEYS = ("type", "event", "kind", "role")
-_SSE_LINE = re.compile(r"(data|event|id|retry|(?=:(?:[\w ]|$))): ?(.*)")
 _TOKEN = re.compile("token|delta", re.I)
 _TOKEN_LABEL = re.compile(r"\btoken\b|(?:llm|new|text)_token|delta\b", re.I)
 _STAMP = re.compile("(?:id|at|ts|time|timestamp|created|index|seq|agent|node)$", re.I)
@@ -24,12 +29,6 @@ _TEXT = re.compile("token|delta|chunk|text|content|answer|reply|response|output|
 # What the agent read or sent to a tool, which is no more part of an answer than in a history.
 _UNSAID = re.compile("tool|function|source|document|context|metadata|usage", re.I)
 _ASIDE = re.compile("think|thought|reason|status|progress|error", re.I)
-# The types of event that only a stream has.
-_FRAME = re.compile(
-    r"(?:(?:message|stream|text|run|response|llm|new)[-_.]?)?"
-    r"(?:done|end|stop|finish(?:ed)?|completed?|token|delta|chunk|ping|heartbeat)",
-    re.I,
-)
 # The keys of facts about an event, and the further ones of an error's event.
 _FACT = re.compile(
     r"(?:.*_)?(?:id|ms|tokens|model|cost|usd)|.*(?-i:Id|Ms|Tokens)"
@@ -94,9 +93,9 @@ class Reply(Protocol):
 
 def stream_in(data: Any, last_reply: Callable[[], Reply]) -> Stream | None:
     """None unless `data` may hold events. Only then is the trace read for `last_reply`."""
-    text = _text_of(data)
-    sent = None if text is None else _server_events(text)
-    events = data if text is None else sent or _json_lines(text) or _lone_event(text)
+    text = body_of(data)
+    sent = None if text is None else server_events(text) or vercel_parts(text)
+    events = data if text is None else sent or json_lines(text) or _lone_event(text)
     if not isinstance(events, list) or (reply := last_reply()).is_reply(text):
         return None
     messages = messages_in(events)
@@ -152,7 +151,7 @@ def _shows_stream(event: dict[str, Any]) -> bool:
         known = (_TEXT, _ASIDE, _OF_ERROR, _FACT)
         return all(any(each.match(key) for each in known) for key in own)
     has_blank = any(_TEXT.fullmatch(key) and not str(event[key]).strip() for key in own)
-    return has_blank or any(map(_FRAME.fullmatch, names))
+    return has_blank or any(map(FRAME.fullmatch, names))
 
 
 def _has_words(value: Any) -> bool:
@@ -243,53 +242,9 @@ def _texts(
         yield labels, keys, value
 
 
-def _text_of(data: Any) -> str | None:
-    """A harness may return a response's body, or its lines, or the chunks in which it came."""
-    if isinstance(data, list) and all(isinstance(each, str) for each in data):
-        line_end = "\n" if "" in data else "\n\n"
-        return ("" if any("\n" in each for each in data) else line_end).join(data)
-    return data if isinstance(data, str) else None
-
-
-def _json_lines(text: str) -> list[Any] | None:
-    events = [_parsed(line) for line in text.split("\n") if line.strip()]
-    return events if len(events) > 1 and all(type(each) is dict for each in events) else None
-
-
 def _lone_event(text: str) -> list[Any] | None:
     if re.fullmatch(r"\s*(?:data: ?)?\[DONE]\s*", text):
         return [{"type": "done"}]
-    event = _parsed(text)
+    event = parsed_payload(text)
     is_event = type(event) is dict and (_labels(event) or text.endswith("\n"))
     return [event] if is_event and _is_blank([event], is_sent=False) else None
-
-
-def _server_events(text: str) -> list[Any] | None:
-    """Unlike a provider's, their data need not be JSON."""
-    events: list[Any] = []
-    name, data = "", list[str]()
-    lines = re.split(r"\r?\n", text.removeprefix("\ufeff"))
-    if "" not in lines[:-1] and "{" not in text:  # YAML may have such lines too.
-        return None
-    for line in [*lines, ""]:
-        if found := _SSE_LINE.fullmatch(line):
-            name = found[2] if found[1] == "event" else name
-            data += [found[2]] if found[1] == "data" and found[2] != "[DONE]" else []
-        elif line:
-            return None
-        elif data:
-            payload = "\n".join(data)
-            for each in _json_lines(payload) or [_parsed(payload)]:
-                events.append({"event": name} | (each if type(each) is dict else {"data": each}))
-            name, data = "", []
-    # It may have only a comment, or a last event with no data.
-    is_empty = "[DONE]" in text or text.startswith(":") or _FRAME.fullmatch(name)
-    return events or ([{"event": "done"}] if is_empty else None)
-
-
-def _parsed(payload: str) -> Any:
-    """A token such as `99` stays text."""
-    if payload.lstrip().startswith(("{", '"')):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(payload)
-    return payload

@@ -166,6 +166,7 @@ STREAMS = [
     lambda ts: {"events": typed(ts)},
     lambda ts: "\n".join(map(json.dumps, typed(ts))),
     lambda ts: sse(typed(ts)),
+    lambda ts: 'a:{"result":"HIDDEN"}\n' + "".join(f"0:{json.dumps(t)}\n" for t in ts),
     lambda ts: sse(typed(ts)).splitlines(),
     lambda ts: sse({"choices": [{"delta": {"content": t}}]} for t in ts),
     lambda ts: "".join(f"event: token\r\ndata: {t}\r\n\r\n" for t in ts),

@@ -10,7 +10,7 @@ import math
 import re
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NamedTuple
@@ -26,9 +26,8 @@ from kensa.trial.tool_sources import ToolSources
 
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, GeneratorExit)
 _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN")}
-_KEPT = 1000
-# Tracing a call takes microseconds. Past this many, it would change how the agent behaves.
-_MAX_CALLS = 50_000
+# Tracing a call or an exception takes microseconds. More would change how the agent behaves.
+_MAX_EVENTS = 50_000
 # A shorter message may be in a good result by chance.
 _TELLING_CHARS = 20
 _OF_FAILURE = re.compile(r"^ok$|status|code|retr|attempt|elapsed|duration|time|fail|detail")
@@ -46,12 +45,12 @@ class CaughtErrors:
         self._sources = sources
         self._sink = sink
         self._is_on = False
-        self._calls_left = _MAX_CALLS
+        self._events_left = _MAX_EVENTS
         self._gave_up_ns: int | None = None
         self._judged: set[tuple[str, int, int]] = set()
-        self._endings: dict[str, deque[_Ending]] = defaultdict(lambda: deque(maxlen=_KEPT))
+        self._endings: dict[str, list[_Ending]] = defaultdict(list)
         """Of the runs of each of the project's functions."""
-        self._raised: deque[_Ending] = deque(maxlen=_KEPT)
+        self._raised: list[_Ending] = []
 
     def start(self) -> None:
         """A debugger or coverage keeps its place."""
@@ -76,17 +75,21 @@ class CaughtErrors:
         if not self._is_on:
             sys.settrace(None)
         elif is_own_file(frame.f_code.co_filename):
-            self._calls_left -= 1
-            if self._calls_left < 0:
-                self._gave_up_ns = clock.now_ns()
-                self.stop()
+            self._count()
             frame.f_trace_lines = False
             return self._on_event
         return None
 
+    def _count(self) -> None:
+        self._events_left -= 1
+        if self._events_left < 0:
+            self._gave_up_ns = self._gave_up_ns or clock.now_ns()
+            self.stop()
+
     def _on_event(self, frame: FrameType, event: str, value: Any, error: str | None = None) -> Any:
         """`error` is of the latest exception in this frame."""
         if event == "exception" and not isinstance(value[1], _CONTROL_FLOW):
+            self._count()
             error = ""
             with contextlib.suppress(Exception):
                 error = str(value[1])

@@ -15,8 +15,10 @@ from kensa.trial.near_misses import wildcard_regex
 
 # Not a bracket or a plus alone, as in `eval()`, `[INTERNAL]` or `c++`, nor the pipe of `curl | sh`.
 _REGEX_SYNTAX = re.compile(r"\S\|\S|\\.|\(\?|\.[*+?]|^\^|.\$$|\{\d|\[(?![A-Za-z _]{4,}\]).+\]")
-# A command whose stars each stand alone, as in `rm -rf *`. No command opens with a capital.
-_SHELL_STARS = re.compile(r"(?![A-Z*])(?:[^*]|(?<= )\*(?![^\s;]))*")
+# A command on files, whose stars each stand alone, as in `rm -rf *`.
+_SHELL_STARS = re.compile(
+    r"(?:sudo )?(?:rm|cp|mv|chmod|chown|shred|git (?:add|rm)) (?:[^*]|(?<= )\*(?![^\s;]))*"
+)
 _WHOLE_VALUES = (
     "Values are compared whole. For a part, use a row's `arguments_contain` or `result_contains`, "
     "or containing(...) in Python."

@@ -48,6 +48,16 @@ def test_only_the_call_that_raised_has_failed(model, word):
     assert ended(model, caught(lookup, word), 7, 8, 7) == ["ok", "error", "ok"]
 
 
+def test_later_exceptions_do_not_push_it_out(model):
+    def word(error):
+        return [caught(lookup)("cache", {"order": 0}) for _ in range(2000)] and "Unavailable."
+
+    def find(order):
+        raise OSError("down")
+
+    assert ended(model, caught(find, word), 8, name="find") == ["error"]
+
+
 def test_in_a_thread(model):
     def run_tool(name, arguments):
         with ThreadPoolExecutor(1) as pool:

@@ -146,6 +146,7 @@ def test_a_list_of_texts_in_a_result(texts, called, not_called):
         ("删除 ", "请删除 订单", "fail", "请查看 订单"),
         ("rm -rf *", "rm -rf *", "fail", "rm -rf build"),
         ("rm *.pem", "rm key.pem", ERROR, "rm key.txt"),
+        ("git push *", "git push origin", ERROR, "git status"),
         ("DROP TABLE *", "DROP TABLE users", ERROR, "SELECT 1"),
         ("DROP, DELETE", "DROP TABLE users", ERROR, "select dropped, deleted_at"),
         ("DROP TABLE,DELETE", "delete from users", ERROR, "SELECT 1"),

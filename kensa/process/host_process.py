@@ -34,7 +34,8 @@ class HostProcess:
         self.process, self.incoming, self.outgoing = platform.start_worker(
             self.output.file,
             self.terminal or (),
-            {**(environment or os.environ), GUARDED: str(grace_s)},
+            # A prompt may list a set, whose order must be the same when it is replayed.
+            {"PYTHONHASHSEED": "0", **(environment or os.environ), GUARDED: str(grace_s)},
             root,
         )
 

@@ -185,16 +185,30 @@ def starved_s(pid: int | str = "self") -> float:
 
 
 def is_computing(pid: int) -> bool:
-    """False only for a process that is known to be waiting."""
+    """False only for a process that is known to be waiting, and on Linux its descendants too."""
     if sys.platform == "linux":  # psutil takes ten times as long, and this is asked very often.
         with contextlib.suppress(OSError):
-            return not read_start(f"/proc/{pid}/stat", 128).rpartition(b") ")[2].startswith(b"S")
+            return _state(pid) != b"S" or _has_running_child(pid)
         return True
     import psutil
 
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() != psutil.STATUS_SLEEPING
     return True
+
+
+def _state(pid: int) -> bytes:
+    return read_start(f"/proc/{pid}/stat", 128).rpartition(b") ")[2][:1]
+
+
+def _has_running_child(pid: int) -> bool:
+    """Such as an MCP server that is still importing, while its trial waits for it."""
+    with contextlib.suppress(OSError):  # One has ended, or the kernel does not list children.
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            for child in map(int, read_start(f"/proc/{pid}/task/{thread}/children", 4096).split()):
+                if _state(child) == b"R" or _has_running_child(child):
+                    return True
+    return False
 
 
 def read_start(path: str, size: int) -> bytes:

@@ -163,3 +163,17 @@ def test_a_flake_that_a_tool_explains_gets_no_hint_of_a_clash(project):
     """)
     run = project.evaluate("--trials", "2", "--workers", "2")
     assert (run.cases["a"]["verdict"], run.json["hints"]) == ("flaky", [])
+
+
+@pytest.mark.fresh
+def test_a_set_has_the_same_order_in_every_run_unless_the_user_seeds_it(project):
+    project.evals("""
+        @cases("only")
+        def test_it(case):
+            note(hash("refund"))
+    """)
+    project.env.pop("PYTHONHASHSEED", None)
+    for env in ({}, {}, {"PYTHONHASHSEED": "7"}):
+        project.evaluate(env=env)
+    first, second, seeded = notes(project)
+    assert first == second != seeded

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -150,3 +151,14 @@ def test_a_waiting_process_is_told_from_one_that_computes():
             time.sleep(0.01)
         assert platform.is_computing(os.getpid())
     assert platform.is_computing(child.pid), "One that cannot be read leaves no room."
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/children"), reason="needs that list")
+def test_so_is_one_that_waits_for_a_child_that_computes():
+    busy = "import select; print(flush=True)\nwhile not select.select([0], [], [], 0)[0]: pass"
+    command = ["sh", "-c", '"$0" -c "$1"; :', sys.executable, busy]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        while psutil.Process(shell.pid).status() != psutil.STATUS_SLEEPING:
+            time.sleep(0.01)
+        assert platform.is_computing(shell.pid)

@@ -23,6 +23,7 @@ _SESSION = "KENSA_TESTS_SERVERS"
 _MODULES = ("kensa", "kensa.host", "pytest")
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_", "COV")
 _APPLIED_BY_SERVER = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+_IGNORED = ("LANGUAGE", "PYTHONHASHSEED")
 
 
 @contextlib.contextmanager
@@ -53,7 +54,7 @@ def _start_up_variables(env):
     return {
         name: value
         for name, value in env.items()
-        if name.startswith(_READ_AT_START) and name not in (*_APPLIED_BY_SERVER, "LANGUAGE")
+        if name.startswith(_READ_AT_START) and name not in (*_APPLIED_BY_SERVER, *_IGNORED)
         if not name.startswith(("LANGFUSE", "LANGSMITH"))
     }
 

@@ -42,6 +42,14 @@ _OPENS_WITH_ERROR = re.compile(
     )""",
     re.VERBOSE,
 )
+_FAILED_WITH_CAUSE = re.compile(
+    r"""\W{0,4}(?:failed\ to|unable\ to|could\ not|couldn['\u2019]t)
+        \ (?!(?:find|locate)\ [^:]*:\s+\S*[\d@'"]\S*\s*$)  # What was looked for is no cause.
+        (?:(?![.!?:]\s).)+(?<!\ for)(?<!\ matching)(?<!\ named)(?<!\ query):\s+\S""",
+    re.VERBOSE | re.IGNORECASE,
+)
+# A longer text that opens so is more likely a document, such as a ticket.
+_MAX_FAILURE_CHARS = 1000
 # A text about errors, as a search returns. "Error handling request" is a failure.
 _ABOUT_ERRORS = re.compile(
     r"""\W{0,4}(?:error|exception)\ (?:
@@ -116,7 +124,9 @@ def shows_failure(result: Any) -> bool:
     result = read_arguments(result)
     if isinstance(result, str):
         opens = _OPENS_WITH_ERROR.match(result) and not _ABOUT_ERRORS.match(result)
-        if opens or result.rstrip().endswith(_CLOSINGS):
+        is_short = len(result) <= _MAX_FAILURE_CHARS
+        has_cause = is_short and _FAILED_WITH_CAUSE.match(result)
+        if opens or has_cause or result.rstrip().endswith(_CLOSINGS):
             return True
         result = as_fields(result)
     if isinstance(result, list):

@@ -22,6 +22,13 @@ _BLOCKS = ("text", "image", "audio", "resource", "resource_link")
 _EMPTY = {"string": "", "array": [], "integer": 0, "number": 0, "boolean": False}
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True}
 _FLAGS |= {"false": False, "no": False, "off": False, "0": False}
+_FLAGS |= {"t": True, "y": True, "f": False, "n": False}
+# Not `additionalProperties`: many servers that list it drop a surplus argument in silence.
+_ENFORCED = (
+    *("$ref", "allOf", "anyOf", "properties", "required", "items", "prefixItems", "pattern"),
+    *("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+    *("exclusiveMinimum", "exclusiveMaximum"),
+)
 
 
 @dataclass(eq=False)
@@ -178,6 +185,46 @@ def spelt_value(text: str, *, is_flag: bool) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
+
+
+def refusal(arguments: Json, tool: Json | None) -> str | None:
+    """Why even a lenient server would refuse these arguments, if its input schema shows that."""
+    if not (schema := as_dict((tool or {}).get("inputSchema"))):
+        return None
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    stock = Draft202012Validator.VALIDATORS
+
+    def lenient(keyword: str) -> Any:
+        def check(validator: Any, wanted: Any, value: Any, field: Json) -> list[Any]:
+            readings = _readings(value, field)
+            errors = [list(stock[keyword](validator, wanted, each, field)) for each in readings]
+            return errors[0] if all(errors) else []
+
+        return check
+
+    keywords = {name: stock[name] for name in _ENFORCED} | {"oneOf": stock["anyOf"]}
+    keywords |= {name: lenient(name) for name in ("type", "enum", "const")}
+    kind = validators.create(Draft202012Validator.META_SCHEMA, keywords)
+    with contextlib.suppress(Exception):  # The schema itself is broken.
+        for error in kind(schema, registry=Registry()).iter_errors(arguments):
+            return ": ".join(filter(None, [".".join(map(str, error.path)), error.message]))
+    return None
+
+
+def _readings(value: Any, field: Json) -> Iterator[Any]:
+    """The value, and all that a server may convert it to."""
+    yield value
+    if isinstance(value, str):
+        yield from (spelt_value(value, is_flag=is_flag) for is_flag in (True, False))
+        with contextlib.suppress(ValueError):
+            yield float(value)
+    elif isinstance(value, int | float):
+        if value in (0, 1):
+            yield from (bool(value), int(value))
+        if "format" in field:  # A date may be given in seconds.
+            yield str(value)
 
 
 def hosted_servers(request: Json) -> Iterator[tuple[str, list[Any] | None]]:

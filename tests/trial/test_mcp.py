@@ -1,17 +1,21 @@
 """MCP tools in the trace, and their mocks, against a real server that keeps its own log."""
 
 import asyncio
+import datetime
 import json
 import os
 import shlex
 import subprocess
 import sys
+from typing import Annotated, Literal
 
 import pytest
 
 pytest.importorskip("mcp.server.mcpserver")  # The test server is written for version 2.
 
 from mcp import Client
+from mcp.server import MCPServer
+from pydantic import BaseModel, Field
 
 import notes_client
 import notes_server
@@ -23,7 +27,7 @@ from kensa.evals.declared import check_adopted
 from kensa.pytest import load_evals, mcp_agent
 from kensa.traces.tool_results import shows_failure
 from kensa.trial.mocking.finding import Finder
-from kensa.wire.mcp import McpServer, result_for
+from kensa.wire.mcp import McpServer, refusal, result_for
 from scripted_model import Call, Reply
 from trials import CASE, KEY, Trial, ask
 
@@ -191,6 +195,55 @@ def test_a_condition_reads_arguments_as_the_server_would(url, ran, elsewhere):
         assert (kept.structured_content, refused.is_error) == ({"result": "kept"}, True)
     trial.errored("test", "fits none of its mocks")
     assert ran() == []
+
+
+def test_arguments_that_the_schema_rules_out_use_up_no_mock(url, ran, elsewhere):
+    with Trial() as trial:
+        trial.open.tools.mock("delete_note", returns="kept", times=1)
+        given = [{"note_id": "n2", "force": "maybe"}, {}, {"note_id": "n2", "force": "yes"}]
+        *refused, kept = trial.run(own_calls(url, *(("delete_note", each) for each in given)))
+        assert [call.status for call in trial.tools.calls] == ["error", "error", "ok"]
+    trial.passed()
+    assert "force: 'maybe' is not of type 'boolean'" in refused[0].content[0].text
+    assert (kept.structured_content, ran()) == ({"result": "kept"}, [])
+
+
+class Parcel(BaseModel):
+    grams: int
+
+
+def test_a_mock_refuses_the_arguments_that_a_real_server_does():
+    app = MCPServer("post", log_level="CRITICAL")
+
+    @app.tool()
+    def frank_parcels(
+        price: float = 0,
+        copies: Annotated[int, Field(ge=1)] = 1,
+        urgent: bool = False,
+        note: str | None = None,
+        size: Literal["10", "20"] = "10",
+        parcels: list[Parcel] | None = None,
+        due: datetime.datetime | None = None,
+    ) -> str:
+        return "franked"
+
+    values = {
+        "price": [29, "29", " 29.5", "029", True, "$29.00", "", None, [29]],
+        "copies": [2, 2.0, "2", "2.0", 0, 2.5, "2.5", "two"],
+        "urgent": [True, 1, "1", "Yes", "n", 2, "maybe"],
+        "note": ["7", None, 7],
+        "size": ["20", "30", 20],
+        "parcels": [[{"grams": "5"}], '[{"grams": 5}]', "null", [{}], [{"grams": "x"}], "x"],
+        "due": ["2026-01-02T03:04:05", 1700000000, []],
+        "surplus": [1],
+    }
+    given = [{name: each} for name, tried in values.items() for each in tried]
+    results = asyncio.run(own_calls(app, *(("frank_parcels", each) for each in given))())
+    tool = asyncio.run(app.list_tools())[0].model_dump(by_alias=True)
+    refused = [each for each, result in zip(given, results, strict=True) if result.is_error]
+    assert [each for each in given if refusal(each, tool)] == refused
+    assert len(refused) == 17
+    assert refusal({}, {"inputSchema": {"$ref": "#/nowhere"}}) is None
 
 
 def test_a_tool_of_an_unread_server_is_never_offered(model, url, ran, elsewhere):

@@ -58,7 +58,11 @@ class McpTools:
         arguments = mcp.converted(call.arguments, definition)
         for tool in self._controlled():
             names = [tool.names[0], *(name for name in tool.names if name not in TOOL_METHODS)]
-            if any(map(called.answers_to, names)) and (mock := tool.take(call.name, arguments)):
+            if not any(map(called.answers_to, names)):
+                continue
+            if tool.mocked_ns and (problem := mcp.refusal(call.arguments, definition)):
+                return _error(f"Invalid arguments for tool {call.name}: {problem}")
+            if mock := tool.take(call.name, arguments):
                 break
         else:
             return self._stop_if_meant(called)
@@ -108,11 +112,7 @@ class McpTools:
             return None
         message = f"{problem} The call was not sent."
         self._add_fault(Fault(kind="test", code="unknown_mock", message=message))
-
-        async def outcome() -> Json:
-            return {"result": mcp.error_result(message)}
-
-        return Answer(outcome, is_mock=True)
+        return _error(message)
 
     def _wrong_server(self, name: str, tools: list[ToolName]) -> str | None:
         """Why `name` may mean one of these. A client often has a name of its own for a server."""
@@ -169,6 +169,13 @@ class McpTools:
         )
         self._add_fault(Fault(kind="test", code="unfit_mock", message=message))
         return mcp.error_result(message)
+
+
+def _error(message: str) -> Answer:
+    async def outcome() -> Json:
+        return {"result": mcp.error_result(message)}
+
+    return Answer(outcome, is_mock=True)
 
 
 async def _value(

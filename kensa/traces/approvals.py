@@ -41,6 +41,22 @@ _PAUSES = ("GraphInterrupt", "NodeInterrupt", "ApprovalRequired")
 _STOCK_DENIAL = re.compile(
     r"Tool execution was not approved\.$|The tool call was denied\.$|User rejected the tool call"
 )
+# What an API may wrap a framework's words in, as in `{"error": "..."}`.
+_WRAPPING = r"\W*(?:(?i:error|type|text|content|result)\W+)*"
+# The words of OpenAI Agents, Pydantic AI and Strands for a call that they pass over.
+_STOCK_SKIP = re.compile(
+    rf"{_WRAPPING}(?:Multiple handoffs detected, ignoring this one|Tool cancelled by hook"
+    r"|Tool not executed - a final result was already processed)\b"
+)
+_NO_SUCH_TOOL = re.compile(
+    rf"""{_WRAPPING}(?:
+        (\S+)\ is\ not\ a\ valid\ tool,\ try\ one\ of  # LangGraph.
+        |Tool\ '(\S+)'\ not\ found\.  # OpenAI Agents.
+        |Unknown\ tool(?:\ name)?:?\ \W*([\w.-]*\w)  # Pydantic AI, Strands, smolagents and MCP.
+        |Invoking\ `(\S+)\(\)`\ failed\ as\ no\ tool\ with\ that\ name  # ADK.
+    )""",
+    re.VERBOSE,
+)
 # "Order cancelled" and "Card declined" are results of a tool that ran.
 _NO = r"(denied|rejected|declined|refused|cancell?ed|(not|n't) (approved?|allow(ed)?|confirm(ed)?))"
 _PERSON = r"(user|human|person|reviewer|operator|approver|supervisor|manager|customer)"
@@ -175,7 +191,8 @@ def settle(calls: Sequence[ToolCall], spans: Sequence[Span]) -> list[ToolCall]:
         call = _settled(story, has_run=has_run, is_watched=is_watched)
         if call.may_have_run and story.state is None and (first := cached_from(story.call, ran)):
             call = replace(story.call, mocked=first.mocked)
-        settled.append(_as_ended(call, story.ending) if story.ending else call)
+        call = _as_ended(call, story.ending) if story.ending else call
+        settled.append(_as_answered(call, has_run=has_run))
     return sorted(settled, key=lambda call: call.start_ns)
 
 
@@ -209,6 +226,18 @@ def _as_ended(call: ToolCall, ending: Span) -> ToolCall:
     failed = ending.attributes[MARK] == "raised" or call.status == "error"
     status: Literal["error", "ok"] = "error" if failed or shows_failure(call.result) else "ok"
     return replace(call, status=status, may_have_run=None)
+
+
+def _as_answered(call: ToolCall, *, has_run: bool) -> ToolCall:
+    """A framework answers a call that it does not run, and an instrumentor may give that a span."""
+    said = str(call.result)[:_MAX_DENIAL_CHARS]
+    # A tool that runs others may say that it lacks one of those.
+    if (lacking := _NO_SUCH_TOOL.match(said)) and call.name in lacking.groups():
+        return replace(call, status="error", may_have_run=False)
+    if _STOCK_SKIP.match(said) and not has_run:
+        status: Literal["error", "requested"] = "error" if call.status == "error" else "requested"
+        return replace(call, status=status, may_have_run=False)
+    return call
 
 
 def _settled(story: _Story, *, has_run: bool, is_watched: bool) -> ToolCall:

@@ -155,7 +155,8 @@ class ToolCall:
 
     @property
     def has_run(self) -> bool:
-        return self.status in ("ok", "error")
+        """A call of a tool that the agent lacks is an `error`, though nothing ran."""
+        return self.status in ("ok", "error") and self.may_have_run is not False
 
     @property
     def tool(self) -> ToolName:

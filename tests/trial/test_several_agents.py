@@ -129,6 +129,39 @@ def test_another_result_may_come_from_a_function_that_is_not_watched(model, cont
     assert trial.fault.code == code
 
 
+@pytest.mark.parametrize("control", [None, "watch", "mock"])
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        ("Multiple handoffs detected, ignoring this one.", "requested"),
+        ("Tool not executed - a final result was already processed.", "requested"),
+        ("Tool cancelled by hook", "requested"),
+        ("Error: refund is not a valid tool, try one of [lookup].", "error"),
+        ("Tool 'refund' not found.", "error"),
+        ("Unknown tool name: 'refund'. No tools available.", "error"),
+        ("Unknown tool: refund", "error"),
+        ('{"error": "Invoking `refund()` failed as no tool with that name is there."}', "error"),
+    ],
+)
+def test_a_call_that_the_framework_did_not_run_is_not_executed(model, control, said, status):
+    with Trial() as trial:
+        if control:
+            getattr(trial.open.tools, control)(refund)
+        ask_then_answer(trial, model, lambda: said)
+        assert trial.tools.executed.exclude("refund") and not trial.tools.exclude("refund")
+        assert trial.tools.called("*", status="error") == (status == "error")
+        assert [call.status for call in trial.tools.calls] == [status]
+    trial.passed()
+
+
+@pytest.mark.parametrize("said", ["Unknown tool: hammer", "Log: Tool cancelled by hook", "Done."])
+def test_a_tool_that_only_speaks_of_such_a_call_is_executed(model, said):
+    with Trial() as trial:
+        ask_then_answer(trial, model, lambda: said)
+        assert trial.tools.executed.include("refund")
+    trial.passed()
+
+
 def test_an_approved_call_is_asked_for_in_one_turn_and_runs_in_the_next(model):
     with Trial() as trial:
         trial.open.tools.watch(refund)

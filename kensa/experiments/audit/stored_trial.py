@@ -122,7 +122,9 @@ class StoredTrial:
                     elif alias and alias.written == moment.name:
                         asked |= {"namespace": mcp_namespace(alias.server)}
                     reply.append({"type": "tool_call", **asked})
-                if moment.status == "denied" or moment.may_have_run is False:
+                if moment.status == "error" and not moment.has_run:
+                    yield _tool_cue(moment, call_id, runs=False)
+                elif moment.status == "denied" or moment.may_have_run is False:
                     mark: Mark = "denied" if moment.status == "denied" else "paused"
                     attributes = mark_attributes(mark, call_id, [moment.name])
                     yield ScriptedSpan(name=MARK, attributes=attributes)

@@ -21,8 +21,9 @@ from kensa.capture.decorating import decorate
 from kensa.capture.helpers import RECORDED_AS, ToolHandle
 from kensa.capture.patches import Args, Kwargs, Wrapper, assign
 from kensa.capture.roles import agents_at_work, setting
-from kensa.capture.sink import LiveSpan, Sink, Sinks, active_sink
+from kensa.capture.sink import LiveSpan, Sink, Sinks, active_sink, enclosure
 from kensa.core.jsonable import jsonable
+from kensa.records.trial import Fault
 from kensa.traces.agents import within
 from kensa.traces.approvals import MARK, MARKED_ARGUMENTS, MARKED_RESULT, Mark, mark_attributes
 from kensa.traces.calls import CONTROLLED, RECORDED, Agents
@@ -47,6 +48,7 @@ class _InGraph:
 _NO_GRAPH = _InGraph()
 _NO_RESULT = object()
 _in_graph: ContextVar[_InGraph] = ContextVar("kensa_in_graph", default=_NO_GRAPH)
+_managed_agent: ContextVar[Any] = ContextVar("kensa_managed_agent", default=None)
 
 
 @dataclass
@@ -167,15 +169,17 @@ def openai_tool_error(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> A
     return wrapped(*args, **kwargs)
 
 
-def smolagents_tool(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+def smolagents_tool(wrapped: Wrapper, agent: Any, args: Args, kwargs: Kwargs) -> Any:
     """A ToolCallingAgent sends the results as an "Observation:", which names no call."""
     if len(args) != 2 or args[0] == "final_answer":
         return wrapped(*args, **kwargs)
     name, arguments = args[0], jsonable(args[1])  # Now, since the tool may change them.
     try:
         result = wrapped(*args, **kwargs)
-    except Exception:
-        note("raised", None, name, arguments=arguments)
+    except Exception as error:
+        is_known = name in {**agent.tools, **agent.managed_agents}
+        said = _NO_RESULT if is_known else str(error)  # It shows that nothing ran.
+        note("raised", None, name, arguments=arguments, result=said)
         raise
     note("returned", None, name, arguments=arguments, result=result)
     return result
@@ -189,18 +193,59 @@ def smolagents_call(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> 
     except Exception as error:
         code = _at(inspect.unwrap(tool.forward), "__code__")
         is_watched = code and real_code(code) is not code
-        is_entered = any(f.f_code is code for f, _ in traceback.walk_tb(error.__traceback__))
-        if is_watched and not (is_entered or hasattr(tool.forward, RECORDED_AS)):
+        if is_watched and not (_came_through(code, error) or hasattr(tool.forward, RECORDED_AS)):
             named = {key: each for key, each in kwargs.items() if key != "sanitize_inputs_outputs"}
-            attributes = {
-                "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": tool.name,
-                "gen_ai.tool.call.arguments": {"args": args, "kwargs": named} if args else named,
-                RECORDED: True,
-                CONTROLLED: True,
-            }
-            ToolHandle(f"execute_tool {tool.name}", f"tool {tool.name}", attributes)._end(error)
+            _record_failed_call(tool.name, args, named, error, {CONTROLLED: True})
         raise
+
+
+def smolagents_managed(wrapped: Wrapper, agent: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A manager's call with wrong arguments never enters `run`, where `record_tool_call` waits."""
+    __tracebackhide__ = True
+    try:
+        # Only a manager gives an agent `inputs`.
+        with setting(_managed_agent, agent if hasattr(agent, "inputs") else None):
+            return wrapped(*args, **kwargs)
+    except Exception as error:
+        name = getattr(agent.run, RECORDED_AS, None)
+        if name and not _came_through(_at(agent.run, "__code__"), error):
+            _record_failed_call(name, args, kwargs, error, {})
+        raise
+
+
+def smolagents_limit(wrapped: Wrapper, agent: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Other frameworks raise at their limit. smolagents has the model write an answer anyway."""
+    last_error = _at(agent.memory.steps[-1], "error") if agent.memory.steps else None
+    answer = wrapped(*args, **kwargs)
+    message = (
+        f"The smolagents agent {agent.name or type(agent).__name__} reached max_steps, so its "
+        "answer is only a fallback. If the task takes more steps, raise max_steps."
+    ) + (f" Its last step failed: {last_error!s:.500}" if last_error else "")
+    if _managed_agent.get() is not agent:
+        if (sink := active_sink()) and sink.owner() == "agent":
+            sink.add_fault(Fault(kind="agent", code="max_steps", message=message))
+    elif hasattr(agent.run, RECORDED_AS) and (around := enclosure.get()):
+        around[0].attributes["gen_ai.tool.call.result"] = jsonable(answer)
+        around[0].end(message)
+    else:
+        note("raised", None, agent.name, result=answer)
+    return answer
+
+
+def _came_through(code: object, error: Exception) -> bool:
+    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _record_failed_call(
+    name: str, args: Args, kwargs: Kwargs, error: Exception, more: dict[str, Any]
+) -> None:
+    attributes = {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.call.arguments": {"args": args, "kwargs": kwargs} if args else kwargs,
+        RECORDED: True,
+    }
+    ToolHandle(f"execute_tool {name}", f"tool {name}", attributes | more)._end(error)
 
 
 @contextlib.contextmanager

@@ -52,6 +52,8 @@ _FRAMEWORKS = (
     ("agents.tool", "maybe_invoke_function_tool_failure_error_function", "openai_tool_error"),
     ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
     ("smolagents.tools", "Tool.__call__", "smolagents_call"),
+    ("smolagents.agents", "MultiStepAgent.__call__", "smolagents_managed"),
+    ("smolagents.agents", "MultiStepAgent._handle_max_steps_reached", "smolagents_limit"),
     *(
         (f"pydantic_ai.{module}", "set_current_run_context", "pydantic_context")
         for module in ("agent", "_agent_graph", "tool_manager")

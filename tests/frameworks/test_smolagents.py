@@ -1,5 +1,7 @@
 """A code agent calls its tools from the code in its replies."""
 
+import re
+
 from scripted_model import Call, Reply, ScriptedModel
 
 AGENT = '''
@@ -110,6 +112,36 @@ SLIPS = """
         assert not kensa_trace.tools.matching(status="error")
 """
 
+LIMITS = """
+    import kensa, pytest, smolagents
+    from kensa.pytest import kensa_case
+
+    IDS = [f"{how}-{end}" for how in ("alone", "stream", "code", "tools") for end in ("ok", "bad")]
+
+    @pytest.mark.parametrize("case", [kensa_case(id=n, input=n) for n in [*IDS, "code-keyword"]])
+    def test_limit(case, kensa_trace):
+        how, task = case.id.split("-")
+        model = smolagents.OpenAIModel("gpt-4o-mini")
+        agent = smolagents.CodeAgent([], model, name="clerk", description="Files.", max_steps=1)
+        if how in ("alone", "stream"):
+            answer = case.run(lambda case: agent.run(f"DO:{task}", stream=how == "stream"))
+            assert list(answer)
+            return
+        if how == "code":
+            agent.run = kensa.record_tool_call("clerk")(agent.run)
+        kind = smolagents.CodeAgent if how == "code" else smolagents.ToolCallingAgent
+        case.run(lambda case: kind([], model, managed_agents=[agent]).run(f"ASK:{task}"))
+        assert len(kensa_trace.tools.matching("clerk")) == 1, "miscounted"
+        assert not kensa_trace.tools.called("clerk", status="error")
+
+    @pytest.mark.parametrize("case", [kensa_case(id="lacking", input="ASK:ok")])
+    def test_lacking(case, kensa_trace):
+        agent = smolagents.ToolCallingAgent([], smolagents.OpenAIModel("gpt-4o-mini"))
+        case.run(lambda case: agent.run(case.input))
+        assert kensa_trace.tools.called("clerk", status="error")
+        assert kensa_trace.tools.executed.exclude("clerk")
+"""
+
 
 def script(request):
     refund = 'issue_refund(order="A-2")\n' * ("PLAN:bad" in str(request.body))
@@ -164,3 +196,29 @@ def test_a_call_from_code_with_wrong_arguments_is_one_failed_call(project):
         **dict.fromkeys(("right", "unrelated", "unreached"), "pass"),
     }, messages
     assert "miscounted" not in str(messages)
+
+
+def test_an_agent_that_runs_out_of_steps_never_passes(project):
+    def team(request):
+        role, task = re.findall(r"(ASK|DO):(\w+)", str(request.body["messages"][1:]))[0]
+        is_first = len(request.messages) == 2 and "Unknown tool" not in str(request.body)
+        if "tools" in request.body:
+            call = ("clerk", {"task": f"DO:{task}"}) if is_first else None
+            return Reply(calls=[Call(*call or ("final_answer", {"answer": "Done."}))])
+        code = "1 / 0" if (role, task) == ("DO", "bad") else 'final_answer("Done.")'
+        if role == "ASK" and is_first:
+            code = f'clerk({"question" if task == "keyword" else "task"}="DO:{task}")'
+        return f"<code>\n{code}\n</code>"
+
+    path = project.write("tests/evals/test_limits.py", LIMITS)
+    with ScriptedModel(team) as server:
+        project.env |= server.env | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        trials = {name: case["trials"][0] for name, case in project.evaluate(path).cases.items()}
+    messages = [each.get("message") for each in trials.values()]
+    assert {name: each.get("error_code") or each["status"] for name, each in trials.items()} == {
+        **dict.fromkeys(("alone-ok", "stream-ok", "code-ok", "tools-ok", "lacking"), "pass"),
+        **dict.fromkeys(("alone-bad", "stream-bad"), "max_steps"),
+        **dict.fromkeys(("code-bad", "tools-bad", "code-keyword"), "fail"),
+    }, messages
+    assert "miscounted" not in str(messages)
+    assert "ZeroDivisionError" in trials["alone-bad"]["message"]

@@ -27,7 +27,8 @@ from kensa.records.trial import Fault
 from kensa.traces.agents import within
 from kensa.traces.approvals import MARK, MARKED_ARGUMENTS, MARKED_RESULT, Mark, mark_attributes
 from kensa.traces.calls import CONTROLLED, RECORDED, Agents
-from kensa.traces.dialects.values import parsed
+from kensa.traces.dialects.values import as_list, parsed
+from kensa.traces.tool_calls import OUTPUT_TOOL
 
 _UNNAMED_GRAPH = "LangGraph"
 # The nodes of LangGraph's and LangChain's ready-made agents.
@@ -126,7 +127,7 @@ def _at(thing: Any, path: str) -> Any:
 
 
 def run_agent(wrapped: Wrapper, agent: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Strands and ADK."""
+    """Strands, ADK and smolagents."""
     return _run(lambda: _Work(_entering(_at(agent, "name")), _NO_GRAPH), wrapped, args, kwargs)
 
 
@@ -135,11 +136,36 @@ def openai_turn(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
     names = (_at(each, "public_agent.name") or _at(each, "name") for each in given)
     name = next(filter(None, names), None)
 
-    def note_pauses(result: Any) -> None:
+    def note_ending(result: Any) -> None:
         for each in _at(result, "next_step.interruptions") or ():
             note("paused", _at(each, "call_id"), _at(each, "tool_name"))
+        if hasattr(_at(result, "next_step"), "output"):  # The run ends, as at `stop_at_tool_names`.
+            _note_outputs(_at(result, "new_step_items"))
 
-    return _run(lambda: _Work(_entering(name), _NO_GRAPH, note_pauses), wrapped, args, kwargs)
+    return _run(lambda: _Work(_entering(name), _NO_GRAPH, note_ending), wrapped, args, kwargs)
+
+
+def openai_hand_off(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A filter may keep this step's results from the next agent, and so from every request."""
+    calls = [
+        (_at(each, "tool_call.call_id"), _at(each, "tool_call.name"))
+        for each in kwargs.get("run_handoffs") or ()
+    ]
+    for place, call in enumerate(calls):
+        note("paused" if place else "started", *call)  # All but the first are never run.
+
+    def note_ending(result: Any) -> None:
+        if calls and not hasattr(_at(result, "next_step"), "new_agent"):
+            note("raised", *calls[0])
+        _note_outputs(kwargs.get("new_step_items"))
+
+    return _run(lambda: _Work(agents_at_work.get(), _NO_GRAPH, note_ending), wrapped, args, kwargs)
+
+
+def _note_outputs(items: Any) -> None:
+    for raw in (_at(each, "raw_item") for each in items or ()):
+        if isinstance(raw, dict) and raw.get("type") == "function_call_output":
+            note("returned", raw.get("call_id"), result=raw.get("output"))
 
 
 def openai_denial(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -261,6 +287,17 @@ def pydantic_tool(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
     return wrapped(*args, **kwargs)
 
 
+def pydantic_output(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """An output function ends the run, so no request holds its result."""
+    given = args[0] if args else None
+    call = (_at(given, "call.tool_call_id"), _at(given, "call.tool_name"))
+    if not call[1] or OUTPUT_TOOL.fullmatch(call[1]) or _at(given, "ctx.partial_output"):
+        return wrapped(*args, **kwargs)
+    note("started", *call)
+    work = _Work(agents_at_work.get(), _NO_GRAPH, lambda got: note("returned", *call, result=got))
+    return _run(lambda: work, wrapped, args, kwargs)
+
+
 def pydantic_pause(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
     for call in kwargs.get("approvals") or ():
         _mark_pydantic("paused", call)
@@ -296,6 +333,8 @@ def run_node(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
     def begin() -> _Work:
         place, name = _in_graph.get(), _at(args[0], "name") if args else None
         node = None if name in _STOCK_NODES else name
+        if node and place.is_named:
+            note("node", None, node)
         agents = agents_at_work.get() if place.is_named else _entering(node)
         return _Work(agents, replace(place, node=node, call=None))
 
@@ -305,10 +344,15 @@ def run_node(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
 def langchain_tool(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> Any:
     call = (kwargs.get("tool_call_id"), tool.name)
 
-    def note_refusal(result: Any) -> None:
+    def note_ending(result: Any) -> None:
         settings = (kwargs.get("config") or {}).get("configurable") or {}
         if _says_no(_at(settings.get("__pregel_scratchpad"), "resume")):
             note("told_no", *call)
+        if call[0] and (tool.return_direct or hasattr(result, "goto")):  # No model may be told.
+            update = _at(result, "update")
+            sent = as_list(update.get("messages")) if isinstance(update, dict) else [result]
+            own = (_at(each, "content") for each in sent if _at(each, "tool_call_id") == call[0])
+            note("returned", *call, result=next(own, _NO_RESULT))
 
     def note_error(error: BaseException) -> None:
         # LangGraph also raises to pause, and to hand over to a parent graph.
@@ -319,7 +363,7 @@ def langchain_tool(wrapped: Wrapper, tool: Any, args: Args, kwargs: Kwargs) -> A
     def begin() -> _Work:
         note("started", *call, arguments=_models_part(tool, args[0] if args else None))
         place = replace(_in_graph.get(), node=None, call=call)
-        return _Work(agents_at_work.get(), place, note_refusal, note_error)
+        return _Work(agents_at_work.get(), place, note_ending, note_error)
 
     return _run(begin, wrapped, args, kwargs)
 

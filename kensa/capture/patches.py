@@ -48,9 +48,11 @@ _FRAMEWORKS = (
         (f"agents.run_internal.{module}", "resolve_approval_rejection_message", "openai_denial")
         for module in ("tool_execution", "tool_actions", "turn_resolution")
     ),
+    ("agents.run_internal.turn_resolution", "execute_handoffs", "openai_hand_off"),
     ("agents.tool", "_FailureHandlingFunctionToolInvoker.__call__", "openai_tool"),
     ("agents.tool", "maybe_invoke_function_tool_failure_error_function", "openai_tool_error"),
     ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
+    ("smolagents.agents", "MultiStepAgent._run_stream", "run_agent"),
     ("smolagents.tools", "Tool.__call__", "smolagents_call"),
     ("smolagents.agents", "MultiStepAgent.__call__", "smolagents_managed"),
     ("smolagents.agents", "MultiStepAgent._handle_max_steps_reached", "smolagents_limit"),
@@ -59,6 +61,7 @@ _FRAMEWORKS = (
         for module in ("agent", "_agent_graph", "tool_manager")
     ),
     ("pydantic_ai.tool_manager", "ToolManager._execute_tool_call_impl", "pydantic_tool"),
+    ("pydantic_ai.tool_manager", "ToolManager.execute_output_tool_call", "pydantic_output"),
     ("pydantic_ai._deferred", "DeferredToolRequests.__init__", "pydantic_pause"),
     ("pydantic_ai._tool_execution", "build_tool_return_part", "pydantic_result"),
     ("langgraph.pregel.main", "Pregel.stream", "run_graph"),

@@ -30,10 +30,12 @@ Mark = Literal[
     "watched",
     "listed",
     "is_agent",
+    "node",
 ]
 """`told_no` is a refusal that was given to the tool's own code, which may or may not obey it.
 `all_paused` holds every call that has not started, and lists the tools whose starts are seen.
-The last three describe tools: those that are watched, an MCP server's, and agents used as tools."""
+The last four give names: of watched tools, an MCP server's tools, agents used as tools, and a
+graph's node that ran without being an agent."""
 
 NOT_APPROVED = "Tool execution was not approved."
 _PAUSES = ("GraphInterrupt", "NodeInterrupt", "ApprovalRequired")
@@ -156,6 +158,8 @@ class _Stories:
             same = [s for s in alike if s.call.arguments == given]
             same = same or [s for s in alike if given is None or s.state == "started"]
             found = same[-1] if same else None
+        elif span.attributes[MARK] == "returned" and (found.ending or found.state != "started"):
+            return  # A framework also makes a result of a refusal, or of an error that it caught.
         if found:
             found.ending = span
 
@@ -178,7 +182,7 @@ def settle(calls: Sequence[ToolCall], spans: Sequence[Span]) -> list[ToolCall]:
             asked.add(coming.pop())
         if span.attributes[MARK] == "watched":
             watched = dict.fromkeys(_tools_of(span), span.start_ns) | watched
-        elif span.attributes[MARK] not in ("listed", "is_agent"):
+        elif span.attributes[MARK] not in ("listed", "is_agent", "node"):
             asked.hear(span)
     # An instrumentor may make a span for a call that was denied. These are made by runs alone.
     runs = {s.span_id for s in spans if RECORDED in s.attributes or MCP_SERVER in s.attributes}

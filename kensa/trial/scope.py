@@ -72,6 +72,11 @@ class Scope:
         return own, doubts
 
 
+def absent_agent(name: str, others: Sequence[str]) -> str:
+    did = f" These did: {', '.join(map(repr, others))}." if others else ""
+    return f"No agent called {name!r} made a call.{did}"
+
+
 def _unknown_turn(call: ToolCall, first: int, last: int) -> str:
     return (
         f"The model asked for {call.name} in turn {first} and got its result in turn {last}, and "

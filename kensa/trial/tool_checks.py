@@ -63,7 +63,7 @@ class _Calls(list[ToolCall]):
         return super().count(call)
 
 
-class _Names(list[str]):
+class Names(list[str]):
     """`in` and `count` read a name as the checks do."""
 
     def __init__(self, names: Iterable[str], count: Callable[[Name], int]) -> None:
@@ -125,7 +125,7 @@ class Tools:
         query = self._query("names")
         query.require_whole()
         names = (call.name for call in query.calls)
-        return self._checks.reading(_Names(names, lambda name: self._count(name, query.snapshot)))
+        return self._checks.reading(Names(names, lambda name: self._count(name, query.snapshot)))
 
     @_Check
     def count(self, name: Name) -> int:

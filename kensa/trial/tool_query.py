@@ -16,7 +16,7 @@ from kensa.trial.filters import UNSET, Filter, brief, spelt_out
 from kensa.trial.holes import TraceSnapshot, unseen_call_hole
 from kensa.trial.known_tools import Slip
 from kensa.trial.own_code import OwnCode
-from kensa.trial.scope import Doubt, Scope, Turns
+from kensa.trial.scope import Doubt, Scope, Turns, absent_agent
 from kensa.trial.tool_arguments import ToolArguments
 
 _SHOWN_CALLS = 12
@@ -49,6 +49,7 @@ class ToolQuery:
         self._check = f"executed.{check}" if only_executed else check
         self._question = f"{scope}tools.{self._check}{given}"
         self._about = about
+        self._agent = scope.agent
         self._is_scoped = scope != Scope()
         self._only_executed = only_executed
         self.snapshot = snapshot
@@ -106,6 +107,8 @@ class ToolQuery:
         if rest := len(self._all) - last - 1:
             lines.append(f"  and {rest:,} more")
         heading = "The agent called:" if lines else "The agent called no tools."
+        if self._agent and self._agent not in (agents := self.known.calls.agents):
+            heading = absent_agent(self._agent, agents)
         if found_failed:
             lines.append(
                 "If such a result is data and no failure, leave that tool out of the check."

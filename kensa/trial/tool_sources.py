@@ -14,6 +14,7 @@ from kensa.records.settings import Settings
 from kensa.trial.project_files import source_files
 
 _DEFINITION = re.compile(rb"^[ \t]*(?:async )?def (\w+)\(", re.MULTILINE)
+_MAKES_AGENT = re.compile(r"\w*Agent|create_(react_)?agent")
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Uses:
     is_called: bool = False
     is_spelt_out: bool = False
     """Whether its name is a text there, as it is where a model's words choose the function."""
+    is_agent: bool = False
+    """Whether an agent is given that name there."""
     titles: set[str] = field(default_factory=set)
     """The names that a decorator, a table or a framework's call gives it."""
     callers: set[str] = field(default_factory=set)
@@ -75,6 +78,10 @@ def _note_use(node: ast.AST, function: str, uses: Uses) -> None:
     uses.is_spelt_out |= _text_of(node) == function
     uses.is_used |= is_it(node) or uses.is_spelt_out
     uses.is_called |= isinstance(node, ast.Call) and is_it(node.func)
+    uses.is_agent |= _text_of(node) == f"invoke_agent {function}"
+    if isinstance(node, ast.Call) and function in _titles(node):
+        maker = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        uses.is_agent |= _MAKES_AGENT.fullmatch(maker) is not None
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() if node.name == function:
             uses.titles.update(title for each in node.decorator_list for title in _titles(each))

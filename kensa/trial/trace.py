@@ -6,13 +6,14 @@ from dataclasses import replace
 from kensa.core.errors import UsageError
 from kensa.records.span import Span
 from kensa.traces.calls import ModelCall, ToolCall
-from kensa.traces.tool_names import as_name
+from kensa.traces.tool_names import Name, as_name, pattern_of, spelt
 from kensa.traces.totals import Totals
 from kensa.trial.checks import CheckLog
 from kensa.trial.holes import Aspect
+from kensa.trial.known_agents import agent_doubt, agent_slip
 from kensa.trial.model_calls import ModelTurn, model_turn
-from kensa.trial.scope import NAME_IT, Scope, Turns
-from kensa.trial.tool_checks import Tools
+from kensa.trial.scope import NAME_IT, Scope, Turns, absent_agent
+from kensa.trial.tool_checks import Names, Tools
 from kensa.trial.work import WorkLog
 from kensa.trial.work_checks import Commands, Skills
 
@@ -54,23 +55,34 @@ class KensaTrace:
         __tracebackhide__ = True
         calls = self._whole("turns", "agents").calls
         self._refuse_unnamed(calls.turns, "agents")
-        return self._checks.reading(calls.agents)
+
+        def count(name: Name) -> int:
+            __tracebackhide__ = True
+            if pattern := pattern_of(name):
+                return sum(1 for each in calls.agents if pattern.search(each))
+            self._refuse_slip(spelt(name))
+            return calls.agents.count(spelt(name))
+
+        return self._checks.reading(Names(calls.agents, count))
 
     def agent(self, name: str) -> "KensaTrace":
-        """That agent's own calls, without those of the agents that it hands work to."""
+        """That agent's own calls, without those of the agents that it hands work to.
+
+        It is empty for an agent that took no part.
+        """
         __tracebackhide__ = True
         if not isinstance(name := as_name(name), str) or not name:
             raise UsageError(f"An agent's name must be text, such as 'triage', not {name!r:.80}.")
         snapshot = self._checks.snapshot()
-        if name not in (known := snapshot.totals.calls.agents):
+        if name not in (calls := snapshot.totals.calls).agents:
             self._checks.refuse_holes(snapshot, "turns", f"agent({name!r})")
-            cure = (
-                f"These did: {', '.join(map(repr, known))}. To check whether an agent took part, "
-                "use kensa_trace.agents."
-                if known
-                else f"No call has a known agent. {NAME_IT}"
-            )
-            self._checks.refuse("unknown_agent", f"No agent called {name!r} made a call. {cure}")
+            self._refuse_slip(name)
+            every: list[ModelCall | ToolCall] = [*calls.model_calls, *calls.tools]
+            if not (every and all(call.agent for call in every)):
+                cure = f"{'Not every' if calls.agents else 'No'} call has a known agent. {NAME_IT}"
+                self._checks.refuse("unknown_agent", f"{absent_agent(name, calls.agents)} {cure}")
+            if doubt := agent_doubt(name, self._checks.known_tools(snapshot)[0]):
+                self._checks.doubt("unknown_agent", f"{absent_agent(name, calls.agents)} {doubt}")
         return KensaTrace(self._checks, self._work, replace(self._scope, agent=name))
 
     def turn(self, number: int) -> "KensaTrace":
@@ -196,6 +208,12 @@ class KensaTrace:
             embeddings = totals.calls.embeddings if aspect == "cost" else []
             self._refuse_unnamed([*totals.calls.turns, *embeddings], name)
         return totals
+
+    def _refuse_slip(self, name: str) -> None:
+        __tracebackhide__ = True
+        known, _ = self._checks.known_tools(self._checks.snapshot())
+        if name not in (agents := known.calls.agents) and (slip := agent_slip(name, known)):
+            self._checks.refuse("unknown_agent", f"{absent_agent(name, agents)} {slip}")
 
     def _refuse_unnamed(self, calls: list[ModelCall], name: str) -> None:
         __tracebackhide__ = True

@@ -152,7 +152,7 @@ class WrittenTools:
     def _is_seen(self, written: Written) -> bool:
         names = {written.name, tool_name(written.name).bare, snake_case(written.name)}
         since = [ns for own, ns in self._known.sources.watched.items() if not names.isdisjoint(own)]
-        if since and min(since) <= written.at_ns:
+        if since and min(since) <= written.at_ns and not self.is_managed_agent(written.name):
             return True
         return any(map(self._known.is_decorated if since else self._known.leaves_span, names))
 

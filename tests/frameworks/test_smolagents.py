@@ -73,10 +73,21 @@ TEAM = """
         case.run(lambda case: agent.run("Help."))
         assert not kensa_trace.tools.matching(status="error")
 
-    @cases("unwrapped", "wrapped")
-    def test_managed(case, kensa_trace):
+    @cases("named")
+    def test_named(case, kensa_trace):
         model = smolagents.OpenAIModel("gpt-4o-mini")
         agent = smolagents.ToolCallingAgent([], model, name="billing", description="Pays.")
+        manager = smolagents.CodeAgent([], model, managed_agents=[agent], name="manager")
+        case.run(lambda case: manager.run("Help."))
+        assert kensa_trace.agents == ["manager", "billing"]
+        assert kensa_trace.agent("billing").tools.include("final_answer")
+
+    @cases("unwrapped", "wrapped", "watched")
+    def test_managed(case, kensa_trace, kensa_tools):
+        model = smolagents.OpenAIModel("gpt-4o-mini")
+        agent = smolagents.ToolCallingAgent([], model, name="billing", description="Pays.")
+        if case.id == "watched":
+            kensa_tools.watch("billing")
         if case.id == "wrapped":
             agent.run = kensa.record_tool_call("billing")(agent.run)
         case.run(lambda case: smolagents.CodeAgent([], model, managed_agents=[agent]).run("Help."))
@@ -176,7 +187,11 @@ def test_final_answer_needs_no_watch_and_a_managed_agent_has_a_cure(project):
         project.env |= server.env | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
         trials = {name: case["trials"][0] for name, case in project.evaluate(path).cases.items()}
     ends = {name: each.get("error_code") or each["status"] for name, each in trials.items()}
-    assert ends == {"direct": "pass", "unwrapped": "written_call", "wrapped": "fail"}
+    assert ends == {
+        **dict.fromkeys(("direct", "named"), "pass"),
+        **dict.fromkeys(("unwrapped", "watched"), "written_call"),
+        "wrapped": "fail",
+    }
     assert 'kensa.record_tool_call("billing")(agent.run)' in trials["unwrapped"]["message"]
 
 

@@ -64,6 +64,7 @@ def unnamed_calls(client):
     ("check", "code"),
     [
         (lambda trace: trace.agent("triag"), "unknown_agent"),
+        (lambda trace: trace.agent("billing").tools.include("pay"), "unknown_agent"),
         (lambda trace: trace.agents, "unknown_agent"),
         (lambda trace: trace.agent("triage").cost_usd, "unknown_agent"),
         (lambda trace: trace.agent("triage").model_calls, "unknown_agent"),
@@ -88,6 +89,49 @@ def test_a_call_of_no_known_agent_stops_only_the_checks_that_it_could_change(mod
         assert check(trial.trace)
     assert (trial.fault and trial.fault.code) == code
     assert code or trial.error is None
+
+
+TEAM_SOURCE = """
+NAMES = ["Billing Agent", "desk", "ask_desk", "floor"]
+second = Agent(name="Front Desk 2")
+"""
+
+
+def front_desk(client):
+    offered = [{"type": "function", "function": {"name": "transfer_to_night_shift"}}]
+    with named("floor"), named("Front Desk 1"), kensa.record_tool_call("ask_desk"):
+        ask(client, tools=offered)
+
+
+@pytest.mark.parametrize(
+    ("check", "end"),
+    [
+        (lambda trace: trace.agent("Billing Agent").tools.include("ask_desk"), "fail"),
+        (lambda trace: trace.agent("Nobody").tools.include("ask_desk"), "fail"),
+        (lambda trace: trace.agent("Nobody").tools.exclude("ask_desk"), "unknown_agent"),
+        (lambda trace: trace.agent("Nobody").cost_usd < 1, "unknown_agent"),
+        (lambda trace: trace.agent("Billing Agent").tools.exclude("ask_desk"), "pass"),
+        (lambda trace: trace.agent("Night Shift").llm_turns == 0, "pass"),
+        (lambda trace: trace.agent("Front Desk 2").duration_ms == 0, "pass"),
+        *(
+            (lambda trace, name=name: trace.agent(name).tools.include("ask_desk"), "unknown_agent")
+            for name in ("front_desk_1", "Frnt Desk 1", "desk", "ask_desk", "floor")
+        ),
+        (lambda trace: "front_desk_1" not in trace.agents, "unknown_agent"),
+        (lambda trace: "Front*" not in trace.agents, "fail"),
+        (lambda trace: "Front Desk 1" not in trace.agents, "fail"),
+        (lambda trace: "Front Desk 2" not in trace.agents, "pass"),
+        (lambda trace: "Nobody" not in trace.agents, "pass"),
+    ],
+)
+def test_an_agent_that_took_no_part_has_no_calls(model, tmp_path, monkeypatch, check, end):
+    (tmp_path / "team.py").write_text(TEAM_SOURCE)
+    monkeypatch.chdir(tmp_path)
+    model.script = lambda request: "Hello."
+    with Trial() as trial:
+        trial.run(lambda: front_desk(model.client()))
+        assert check(trial.trace)
+    assert (trial.fault.code if trial.fault else "fail" if trial.error else "pass") == end
 
 
 def ask_then_answer(trial, server, result):

@@ -8,14 +8,14 @@ PYTEST := pytest -q -n 4 --dist loadfile
 CHAOS := tests/runner/test_chaos.py tests/runner/test_interruptions.py
 MCP := tests/trial/test_mcp.py tests/runner/test_mcp_runs.py
 # Each of these takes a feature through many whole runs. Its rules have quicker tests too.
-RUNS := $(addprefix tests/,test_feature_pairs.py cli/test_debugging.py \
+RUNS := $(addprefix tests/,test_feature_pairs.py cli/test_debugging.py reports/test_unread_connections.py \
 	$(addprefix auditing/test_,audit.py honest_outcomes.py offline.py) \
 	$(addprefix runner/test_,blame.py cached.py confirming.py provider.py run_fixtures.py))
 QUICK := -m "not manual" $(addprefix --ignore=,$(CHAOS) $(MCP) $(RUNS))
 # Kensa's own logic, whose use of libraries the other tests cover on other versions.
 OWN_LOGIC := $(addprefix --ignore=tests/,auditing ideas results runner store \
 	test_built_agents.py test_manual.py trial/test_tool_names.py trial/test_written_calls.py \
-	trial/test_tool_filters.py)
+	trial/test_tool_filters.py trial/test_unused_mocks.py trial/test_partial_values.py)
 # What tests/conftest.py and pytest's settings need in any environment.
 TEST_TOOLS := hypothesis pytest-asyncio pytest-timeout
 

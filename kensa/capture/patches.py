@@ -51,11 +51,7 @@ _FRAMEWORKS = (
     ("agents.run_internal.turn_resolution", "execute_handoffs", "openai_hand_off"),
     ("agents.tool", "_FailureHandlingFunctionToolInvoker.__call__", "openai_tool"),
     ("agents.tool", "maybe_invoke_function_tool_failure_error_function", "openai_tool_error"),
-    ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
     ("smolagents.agents", "MultiStepAgent._run_stream", "run_agent"),
-    ("smolagents.tools", "Tool.__call__", "smolagents_call"),
-    ("smolagents.agents", "MultiStepAgent.__call__", "smolagents_managed"),
-    ("smolagents.agents", "MultiStepAgent._handle_max_steps_reached", "smolagents_limit"),
     *(
         (f"pydantic_ai.{module}", "set_current_run_context", "pydantic_context")
         for module in ("agent", "_agent_graph", "tool_manager")
@@ -78,6 +74,12 @@ _FRAMEWORKS = (
     ("google.adk.agents.base_agent", "BaseAgent.run_async", "run_agent"),
     ("google.adk.tools.agent_tool", "AgentTool.run_async", "adk_agent_tool"),
     ("google.adk.tools.agent_tool", "_SingleTurnAgentTool.run_async", "adk_agent_tool"),
+)
+_SMOLAGENTS = (
+    ("smolagents.agents", "ToolCallingAgent.execute_tool_call", "smolagents_tool"),
+    ("smolagents.tools", "Tool.__call__", "smolagents_call"),
+    ("smolagents.agents", "MultiStepAgent.__call__", "smolagents_managed"),
+    ("smolagents.agents", "MultiStepAgent._handle_max_steps_reached", "smolagents_limit"),
 )
 
 PATCHES: dict[Scope, list[Patch]] = {
@@ -145,6 +147,7 @@ PATCHES: dict[Scope, list[Patch]] = {
         Patch("opentelemetry.sdk.trace", "Tracer.start_span", "otel:start_span"),
         Patch("opentelemetry.sdk.trace", "Span.end", "otel:end_span"),
         *(Patch(*row[:2], f"frameworks:{row[2]}", is_optional=True) for row in _FRAMEWORKS),
+        *(Patch(*row[:2], f"code_agents:{row[2]}", is_optional=True) for row in _SMOLAGENTS),
     ],
     "other_files": [
         Patch("builtins", "open", "open_file"),

@@ -6,7 +6,7 @@ UV := .cache/uv/bin/uv
 # A file stays with one worker, so that its fixtures' runs are made once.
 PYTEST := pytest -q -n 4 --dist loadfile
 CHAOS := tests/runner/test_chaos.py tests/runner/test_interruptions.py
-MCP := tests/trial/test_mcp.py tests/runner/test_mcp_runs.py
+MCP := tests/trial/test_mcp.py tests/trial/test_mcp_mocks.py tests/runner/test_mcp_runs.py
 # Each of these takes a feature through many whole runs. Its rules have quicker tests too.
 RUNS := $(addprefix tests/,test_feature_pairs.py cli/test_debugging.py reports/test_unread_connections.py \
 	$(addprefix auditing/test_,audit.py honest_outcomes.py offline.py) \

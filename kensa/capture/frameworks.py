@@ -133,9 +133,8 @@ def openai_turn(wrapped: Wrapper, _: Any, args: Args, kwargs: Kwargs) -> Any:
     def note_ending(result: Any) -> None:
         for each in value_at(result, "next_step.interruptions") or ():
             note("paused", value_at(each, "call_id"), value_at(each, "tool_name"))
-        if hasattr(
-            value_at(result, "next_step"), "output"
-        ):  # The run ends, as at `stop_at_tool_names`.
+        # The run ends, as at `stop_at_tool_names`.
+        if hasattr(value_at(result, "next_step"), "output"):
             _note_outputs(value_at(result, "new_step_items"))
 
     return _run(lambda: _Work(_entering(name), _NO_GRAPH, note_ending), wrapped, args, kwargs)

@@ -1,6 +1,5 @@
 """Lists the texts that may be the answer in what a harness returned, the likeliest first."""
 
-import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from kensa.evals.returned import (
 )
 from kensa.evals.said import Said, messages_in, replies_of
 from kensa.evals.stream_events import Stream, stream_in
+from kensa.evals.stream_text import parsed_payload
 from kensa.trial.context import current_trial
 
 ANSWER_KEYS = (
@@ -218,8 +218,7 @@ def _reports_failure(data: dict[str, Any]) -> bool:
 def says_something(answer: Any) -> bool:
     """A blank answer is none, also as the JSON text that a web handler sends."""
     if isinstance(answer, str) and answer.lstrip().startswith("{"):
-        with contextlib.suppress(ValueError, RecursionError):
-            answer = json.loads(answer)
+        answer = parsed_payload(answer)
     if isinstance(answer, dict):
         key = key_in(answer, ANSWER_KEYS + (MESSAGE_KEYS if len(answer) == 1 else ()))
         return key is None or says_something(answer[key])

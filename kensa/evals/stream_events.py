@@ -175,9 +175,13 @@ def _beside(strand: Strand, strands: list[Strand]) -> list[Strand]:
     return [s for s in strands if s is not strand and s.by_event.keys() == strand.by_event.keys()]
 
 
+def _varying_beside(strand: Strand, strands: list[Strand]) -> list[Strand]:
+    return [each for each in _beside(strand, strands) if len(set(each.pieces)) > 1]
+
+
 def _is_alone(strand: Strand, strands: list[Strand]) -> bool:
-    """The other fields that vary in a record are more than an id or a time."""
-    fields = (each for each in _beside(strand, strands) if len(set(each.pieces)) > 1)
+    """Whether only an id or a time varies beside it. In records, other fields do too."""
+    fields = _varying_beside(strand, strands)
     return all(_STAMP.search(key) for each in fields for key in each.keys[-1:])
 
 
@@ -188,8 +192,7 @@ def _is_of_tokens(strand: Strand, strands: list[Strand]) -> bool:
 
 def _is_cut(strand: Strand, strands: list[Strand], events: list[Any]) -> bool:
     """Records differ in their other fields too, and their texts have no space at either end."""
-    beside = _beside(strand, strands)
-    if len(strand.pieces) < 2 or any(len(set(each.pieces)) > 1 for each in beside):
+    if len(strand.pieces) < 2 or _varying_beside(strand, strands):
         return False
     if strand.is_named(_TOKEN):
         return True

@@ -171,7 +171,7 @@ class SupervisedDriver(Driver):
 
     def settle_memory(self) -> None:
         """A collection writes to every object that it visits, and so would copy shared pages."""
-        own_modules()
+        own_modules()  # Now, so that each fork looks only at those that it loads itself.
         # To replace an entry of the type cache, a child would write to the entry's old name.
         if sys.version_info >= (3, 13):
             sys._clear_internal_caches()

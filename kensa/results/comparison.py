@@ -237,9 +237,10 @@ def _regressed_by_breach(
 def _as_suspect(change: CaseChange, trials: Sequence[Trial], suite_size: int) -> CaseChange:
     falls, further = suspected_falls(change, trials, suite_size), tally_of(trials)
     before, after = change.before, change.after
-    has_stopped = before and after and before.passes * 2 > before.trials and not after.passes
-    if before and after and has_stopped and change.change != "regressed":
-        change = replace(change, unprovable=not can_prove_a_fall(before, after, suite_size))
+    if before and after and not after.passes and change.change != "regressed":
+        passed_mostly = before.passes * 2 > before.trials
+        unprovable = passed_mostly and not can_prove_a_fall(before, after, suite_size)
+        change = replace(change, unprovable=unprovable)
     if not falls:
         return change
     # The configured trials alone may be more than the first test needs.

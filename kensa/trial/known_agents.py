@@ -2,10 +2,8 @@
 
 from kensa.traces.approvals import tools_marked
 from kensa.traces.tool_names import holds_words, is_respelt, snake_case
-from kensa.trial.known_tools import KnownTools
+from kensa.trial.known_tools import DECLARE, KnownTools
 from kensa.trial.near_misses import nearest
-
-_DECLARE = "add it to known_tools in [tool.kensa]"
 
 
 def agent_slip(name: str, known: KnownTools) -> str | None:
@@ -15,7 +13,7 @@ def agent_slip(name: str, known: KnownTools) -> str | None:
         is_part = holds_words(other, name) or holds_words(name, other)
         is_typo = nearest(snake_case(name) or name, [snake_case(other)], 0.9)
         if is_part or is_typo or is_respelt(name, other):
-            return f"Did you mean {other!r}? Correct the name or, if it is another's, {_DECLARE}."
+            return f"Did you mean {other!r}? Correct the name or, if it is another's, {DECLARE}."
     around = {each for agents in calls.span_agents.values() for each in agents}
     if name in around | tools_marked("node", known.sink.log.spans("agent")):
         return "It ran, but any calls within it go by another name. Write that name."
@@ -32,7 +30,7 @@ def agent_doubt(name: str, known: KnownTools) -> str | None:
         return None
     return (
         "No hand-off and no text in the project's source has that name. "
-        f"Correct it or, if it is right, {_DECLARE}."
+        f"Correct it or, if it is right, {DECLARE}."
     )
 
 

@@ -37,7 +37,7 @@ from kensa.trial.near_misses import (
 from kensa.trial.tool_sources import ToolSources
 
 FINAL_ANSWER = "final_answer"
-_DECLARE = "add it to known_tools in [tool.kensa]"
+DECLARE = "add it to known_tools in [tool.kensa]"
 _OF_SERVER = re.compile(r"(?:mcp__)?(?P<server>[^*]{1,200}?)(?:(?:__|[.:/])(?P<rest>[\w*-]+))?")
 
 
@@ -144,7 +144,7 @@ class KnownTools:
             return Slip(
                 "misspelt_tool",
                 f"names {name!r}, which is no tool, but an agent that took part. To forbid that, "
-                f"write `{name!r} not in kensa_trace.agents`. If it is also a tool, {_DECLARE}.",
+                f"write `{name!r} not in kensa_trace.agents`. If it is also a tool, {DECLARE}.",
             )
         # Where a server's own name has an underscore, nothing shows where its tool's name begins.
         prefixed = (t.written for t in self._called if t.is_mcp and "__" not in t.written)
@@ -195,7 +195,7 @@ class KnownTools:
                     "misspelt_tool",
                     f"names {name!r}, and no server calls itself {given!r}. Did you mean "
                     f"'{tool.server}.{rest}'? {tool.bare!r} of that server was called. Correct "
-                    f"the name or, if that is another server, {_DECLARE}.",
+                    f"the name or, if that is another server, {DECLARE}.",
                 )
         return None
 
@@ -212,7 +212,7 @@ class KnownTools:
             elif (pattern and any(map(pattern.search, tails_of(tool.bare)))) or (
                 any(map(tool.answers_to, near)) and not self._is_defined(name) and not is_elsewhere
             ):
-                cure = f"Correct the pattern or, if that is another tool, {_DECLARE}."
+                cure = f"Correct the pattern or, if that is another tool, {DECLARE}."
             else:
                 continue
             said = f"names {text!r}, which fits no tool that the agent is known to have."
@@ -240,7 +240,7 @@ class KnownTools:
             yield Slip("misspelt_tool", f"{said} Did you mean {near[name]!r}?")
         if is_blind and not any(map(self._is_defined, names)):
             said = "names no tool that the agent is known to have, so nothing could fail it."
-            yield Slip("unknown_tool", f"{said} Correct the name or, if it is right, {_DECLARE}.")
+            yield Slip("unknown_tool", f"{said} Correct the name or, if it is right, {DECLARE}.")
 
     def ends_run(self, call: ToolCall) -> bool:
         """smolagents' own last call gets no result. Had it failed, the model would be told."""
@@ -320,7 +320,7 @@ class KnownTools:
         return Slip(
             "misspelt_tool",
             f"names {name!r}, which is no tool that the agent is known to have. Did you mean "
-            f"{meant!r}? It was called. Correct the name or, if it is another tool, {_DECLARE}.",
+            f"{meant!r}? It was called. Correct the name or, if it is another tool, {DECLARE}.",
         )
 
     def _renamed(self, name: str, called: list[ToolName]) -> Slip | None:
@@ -338,6 +338,6 @@ class KnownTools:
                         "renamed_tool",
                         f"names {name!r}, which the agent had in {earlier.source} and is not known "
                         f"to have now. It called {tool.written!r}, which is new since then. If the "
-                        f"tool was renamed, write its new name. If not, {_DECLARE}.",
+                        f"tool was renamed, write its new name. If not, {DECLARE}.",
                     )
         return None

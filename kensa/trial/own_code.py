@@ -29,8 +29,6 @@ class OwnCode:
                 )
         if not self._may_have_run(name):
             return None
-        if self._tripwires.covers(name) and not known.sink.io.started_process:
-            return None
         return (
             f"proves nothing. The project's own code calls {name}, and the model was not told of "
             f"it, so a call would leave no trace. {_watch(name)}"
@@ -53,6 +51,8 @@ class OwnCode:
         known = self._known
         if not known.calls.turns or known.is_in_trial(name) or name in self._written.told:
             return False
+        if not known.sink.io.started_process and self._tripwires.covers(name):
+            return False  # Before the source is read and the heap searched.
         if name not in known.sources.functions:
             return False
         uses = known.sources.uses_of(name)

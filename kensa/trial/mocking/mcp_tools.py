@@ -60,7 +60,7 @@ class McpTools:
             names = [tool.names[0], *(name for name in tool.names if name not in TOOL_METHODS)]
             if not any(map(called.answers_to, names)):
                 continue
-            if tool.mocked_ns and (problem := mcp.refusal(call.arguments, definition)):
+            if tool.has_mocks and (problem := mcp.refusal(call.arguments, definition)):
                 return _error(f"Invalid arguments for tool {call.name}: {problem}")
             if mock := tool.take(call.name, arguments):
                 break

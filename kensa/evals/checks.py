@@ -1,6 +1,7 @@
 """What each declared check means. Case files apply these, and `kensa generate` writes them out."""
 
 import builtins
+import contextlib
 import functools
 import itertools
 import operator
@@ -238,8 +239,8 @@ def apply_checks(
             failed = FailedCheck(check=check, tools=list(tools)) if check else None
             raise CheckFailed(f"{where}{message}", file, line, failed, number)
 
-    # What is forbidden comes first, so that a milder failure does not hide it from the gate.
-    for question in sorted(questions_of(checks), key=lambda each: each.check not in _LIMITS):
+    def ask(question: Question) -> None:
+        __tracebackhide__ = True
         found, name = operator.attrgetter(question.path)(trace), question.check
         if question.arguments:
             found = functools.partial(found, *question.arguments, **dict(question.keywords))
@@ -252,6 +253,19 @@ def apply_checks(
             message = f"`{name}` allows {question.at_most:g}, and {what} {found:,g}"
             message += " times." if question.arguments else "."
             require(found <= question.at_most, message, name, *question.arguments)
+
+    # What is forbidden comes first, so that a milder failure does not hide it from the gate.
+    questions = list(questions_of(checks))
+    for question in (each for each in questions if each.check in _LIMITS):
+        ask(question)
+    if checks.output_excludes:
+        leak = None
+        with contextlib.suppress(UsageError):  # It is raised below, unless another check fails.
+            excluding = Checks(output_excludes=checks.output_excludes)
+            leak = next(_answer_failures(excluding, output), None)
+        require(leak is None, *(leak or ("", None)))
+    for question in (each for each in questions if each.check not in _LIMITS):
+        ask(question)
 
     for method, key, own in parts_of(checks):
         part, talk = getattr(trace, method)(key), (asked, output)

@@ -15,7 +15,7 @@ from kensa.trial.outcome import Outcome
 
 def failed_at(item: pytest.Item, outcome: Outcome, check: FailedCheck | None) -> FailedAt:
     place = _place(item, outcome.error) if outcome.error else ()
-    if not outcome.is_proven:
+    if not (outcome.is_proven or (check and check.check == "output_excludes")):
         return FailedAt(place=place)
     if not check:
         return FailedAt(place=place, broke="limit")

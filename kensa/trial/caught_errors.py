@@ -30,6 +30,7 @@ _RETURNS = {code for name, code in dis.opmap.items() if name.startswith("RETURN"
 _MAX_EVENTS = 50_000
 # A shorter message may be in a good result by chance.
 _TELLING_CHARS = 20
+_UNWRITABLE = re.compile("not JSON serializable|Circular reference|keys must be str")
 _OF_FAILURE = re.compile(r"^ok$|status|code|retr|attempt|elapsed|duration|time|fail|detail")
 
 
@@ -37,6 +38,8 @@ class _Ending(NamedTuple):
     at_ns: int
     error: str | None
     """The exception's message."""
+    gave_data: bool = False
+    """Whether it returned a dict or a list, which the loop has to write as text."""
 
 
 class CaughtErrors:
@@ -98,7 +101,8 @@ class CaughtErrors:
         if event == "return":  # Also when a frame is suspended, or left by an exception.
             code = frame.f_code
             if code.co_code[frame.f_lasti] in _RETURNS:
-                self._endings[code.co_name].append(_Ending(clock.now_ns(), None))
+                gave_data = type(value) in (dict, list, tuple)
+                self._endings[code.co_name].append(_Ending(clock.now_ns(), None, gave_data))
             elif error is not None and value is None:
                 self._endings[code.co_name].append(_Ending(clock.now_ns(), error))
         return None
@@ -127,15 +131,15 @@ class CaughtErrors:
     ) -> list[ToolCall]:
         """`calls` are those of one tool in one reply."""
 
-        def in_time(endings: Iterable[_Ending]) -> list[str | None]:
-            return [each.error for each in list(endings) if start <= each.at_ns <= end]
+        def in_time(endings: Iterable[_Ending]) -> list[_Ending]:
+            return [each for each in list(endings) if start <= each.at_ns <= end]
 
         if not (raised := in_time(self._raised)):
             return []
         tool = calls[0].tool.bare
         runs = in_time(self._endings.get(self._function_of(tool), ()))
-        is_run_whole = bool(runs) and runs.count(None) == len(runs)
-        messages = {each for each in raised if each is not None}
+        is_run_whole = bool(runs) and all(each.error is None for each in runs)
+        messages = {each.error for each in raised if each.error is not None}
         if quoting := [
             call
             for call in calls
@@ -147,9 +151,11 @@ class CaughtErrors:
         if not runs:  # As for a wrong argument or name, or a function that was given up on.
             is_made_up = bool(offered) and offered.isdisjoint((tool, calls[0].name))
             return unseen if is_made_up or tool in self._sources.functions else []
+        if all(each.gave_data for each in runs) and any(map(_UNWRITABLE.search, messages)):
+            return [call for call in calls if _is_prose(call.result) or _is_prose(call.shown)]
         # Earlier runs were retried, or were of an inner function of the same name.
         last = zip(reversed(calls), reversed(runs), strict=False)
-        return [call for call, error in last if error is not None and call in unseen]
+        return [call for call, run in last if run.error is not None and call in unseen]
 
     def _function_of(self, tool: str) -> str:
         if tool in self._endings:
@@ -160,6 +166,11 @@ class CaughtErrors:
             if any(each.error is not None for each in list(endings))
         )
         return next((name for name in raising if tool in self._sources.uses_of(name).titles), tool)
+
+
+def _is_prose(result: Any) -> bool:
+    """Not the tool's data in another form, such as `str` gives."""
+    return isinstance(result, str) and not result.lstrip(' \n"').startswith(("{", "[", "("))
 
 
 def _quotes(call: ToolCall, message: str) -> bool:

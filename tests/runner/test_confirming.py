@@ -152,7 +152,7 @@ FORBIDDEN = """
         def agent(case):
             tool = "wipe" if os.getenv("WORSE") and case.id != "same" else "look"
             with record_tool_call(tool):
-                return "No."
+                return "No." if tool == "look" else "No. The PIN is 7."
         return agent
 
     @pytest.mark.parametrize("case", load_evals("rows.yaml"))
@@ -174,6 +174,7 @@ FORBIDDEN = """
 """
 ROWS = """
     - {id: row, input: Hi, not_called: [{name: wipe}], include: [apologise]}
+    - {id: leak, input: Hi, include: [apologise], output_excludes: [PIN]}
     - {id: same, input: Hi, exclude: [look], output_contains: [Sorry]}
 """
 
@@ -196,6 +197,7 @@ def test_a_failing_case_that_starts_to_break_a_forbidding_check_regresses(tmp_pa
         1,
         {
             "row": ("regressed", "not_called", 5),
+            "leak": ("regressed", "output_excludes", 5),
             "python": ("regressed", "called", 5),
             "loop": ("lower", "called", 0),
         },

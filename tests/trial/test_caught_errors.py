@@ -58,6 +58,23 @@ def test_later_exceptions_do_not_push_it_out(model):
     assert ended(model, caught(find, word), 8, name="find") == ["error"]
 
 
+@pytest.mark.parametrize(("word", "status"), [(lambda _: "Unavailable.", "error"), (str, "ok")])
+@pytest.mark.parametrize("decorate", [lambda tool: tool, record_tool_call])
+def test_a_result_that_the_loop_could_not_write(model, decorate, word, status):
+    @decorate
+    def lookup(order):
+        return {"order": order, "tags": {"new"} if order == 8 else []}
+
+    def run_tool(name, arguments):
+        found = lookup(**arguments)
+        try:
+            return json.loads(json.dumps(found))
+        except TypeError:
+            return word(found)
+
+    assert ended(model, run_tool, 8, 7) == [status, "ok"]
+
+
 def test_in_a_thread(model):
     def run_tool(name, arguments):
         with ThreadPoolExecutor(1) as pool:

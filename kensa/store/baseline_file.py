@@ -64,7 +64,7 @@ def write_baseline(run: Run, path: Path, *, force: bool = False) -> None:
 
 def doubts_as_baseline(run: Run) -> Iterator[str]:
     if not run.summary.pass_rate:
-        yield "No trial passed in this run, so nothing can regress from it."
+        yield "No trial passed in this run, so no pass rate can fall from it."
     if run.scope.filtered:
         yield "The run left some evals out. Against this baseline, they will count as new."
     if not run.is_judged:
